@@ -1,0 +1,36 @@
+"""Tensor-train models of noisy, expensive functions of many variables."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `ttfit --help` and worker processes start without NumPy.
+_HOMES = {
+    "api": "als cross svd sampled_error cross_error",
+    "analysis.error": "exact_error",
+    "errors": "InputError PoorFitWarning TTFitError",
+    "model.axis": "Axis",
+    "model.file": "load",
+    "model.model": "Model",
+    "solvers.fibers": "Fibers",
+    "solvers.result": "Fit Step",
+    "sources.builtins": "builtin",
+    "sources.exact": "quadratic_model rosenbrock_model",
+    "sources.noise": "Noise",
+    "sources.simulators": "Command",
+    "tensor.dense": "maxvol skeleton tt_svd",
+    "tensor.train": "TensorTrain",
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+__all__ = sorted(_HOME_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'ttfit' has no attribute {name!r}")
+    return getattr(import_module(f"ttfit.{_HOME_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*_HOME_OF, "__version__"]

@@ -1,0 +1,1 @@
+"""Error measures, moments, sensitivities and extremes of a model."""

@@ -1,0 +1,62 @@
+"""The paper's three measures of a model's error (sections II-D and IV)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ttfit.errors import InputError
+from ttfit.model.basis import quadrature
+from ttfit.model.model import Model
+from ttfit.solvers.cross import Cross
+from ttfit.solvers.grid import Grid, Meter, Tensor
+from ttfit.solvers.holdout import Estimate, sampled_error
+from ttfit.solvers.result import Function, Tolerance
+from ttfit.tensor.linalg import Array, rms
+from ttfit.tensor.train import TensorTrain
+
+RESIDUAL_NODES = 17
+
+
+def error_by_sampling(model: Model, function: Function, count: int, rng: np.random.Generator) -> Estimate:
+    """ε_P: the root mean square error at random points, and its standard error."""
+    points = model.axes.sample(rng, count)
+    return sampled_error(function(points) - model.evaluate(points))
+
+
+class CrossEstimate(NamedTuple):
+    value: float
+    unexplained: float  # the part of the residual that its cross misses, as a share; near 1 for noise
+
+
+def error_by_cross(model: Model, function: Function, budget: int, rng: np.random.Generator) -> CrossEstimate:
+    """ε_TTD: the norm of a cross of the residual. Noise has no low rank, and `unexplained` then says so."""
+    order, back = list(model.order), np.argsort(model.order)
+    grid = Grid(model.axes.reordered(order), continuous_nodes=RESIDUAL_NODES)
+
+    def residual(points: Array) -> Array:
+        return function(points[:, back]) - model.evaluate(points[:, back])
+
+    cross = Cross(Tensor(Meter(residual, budget), grid), rng, tolerance=Tolerance(rtol=0.02))
+    for _ in cross.refine():
+        pass
+    size = rms(cross.holdout.values)
+    return CrossEstimate(_norm(grid.model(cross.train)), cross.holdout.error(cross.train) / size if size else 0.0)
+
+
+def exact_error(model: Model, truth: Model) -> float:
+    """φ: the root mean square difference of two models over the whole domain, from their cores."""
+    if model.order != truth.order or [a.bounds for a in model.axes] != [a.bounds for a in truth.axes]:
+        raise InputError("an exact error needs two models on the same axes, with the variables in one order")
+    return _norm(model, truth)
+
+
+def _norm(model: Model, minus: Model | None = None) -> float:
+    rules = []
+    for position, k in enumerate(model.order):
+        pieces = [part.pieces[position] for part in (model, minus) if part is not None]
+        breaks = np.unique(np.concatenate([piece.breaks for piece in pieces]))
+        rules.append(quadrature(model.axes[k], breaks, max(piece.table.shape[2] for piece in pieces) - 1))
+    values = model.sampled([points for points, _ in rules])
+    if minus is not None:
+        values -= minus.sampled([points for points, _ in rules])
+    return TensorTrain(core * np.sqrt(w)[:, None] for core, (_, w) in zip(values.cores, rules)).norm()

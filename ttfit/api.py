@@ -1,0 +1,115 @@
+"""The solvers as Python functions.
+
+`f` takes points (m, d) and returns (m,); it may also be a `Command`. `axes` lists an `Axis` or a pair
+(low, high) for each variable, or maps names to them. Every solver returns a `Fit`, passes each `Step` to
+`callback`, and takes these options for evaluating `f`:
+
+    vectorized  False: call f once a point, with keywords if the axes have names, else with a vector
+    store       a SQLite file that keeps every result, and serves it to later runs
+    version     change it to tell the store that f changed in a way that it cannot see
+    workers     how many local processes evaluate f
+    executor    any concurrent.futures.Executor, such as Dask's, to evaluate f instead
+    timeout     seconds that one call may take
+    retries     further attempts at a point that failed
+"""
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+from ttfit import limits
+from ttfit.analysis.error import CrossEstimate, error_by_cross, error_by_sampling
+from ttfit.jobs import Settings, generator, make_job, run_job
+from ttfit.model.domain import AxesLike, Domain
+from ttfit.model.model import Model
+from ttfit.solvers.als import FibersLike
+from ttfit.solvers.holdout import Estimate
+from ttfit.solvers.result import Fit, Step
+from ttfit.sources.evaluator import EvaluationOptions, Evaluator
+from ttfit.sources.simulators import Command
+from ttfit.tensor.train import Ranks, TensorTrain
+
+UserFunction = Callable[..., Any] | Command
+Callback = Callable[[Step], object] | None
+
+
+def _solve(method: str, f: Any, axes: AxesLike, settings: Settings, callback: Callback, options: Any) -> Fit:
+    domain = Domain(axes)
+    evaluator = None if f is None and method == "als" else Evaluator(f, domain, **options)
+    return run_job(make_job(method, evaluator, domain, settings), evaluator, callback)
+
+
+def svd(
+    f: UserFunction,
+    axes: AxesLike,
+    *,
+    ranks: Ranks | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    degree: int | None = None,
+    seed: int | None = 0,
+    callback: Callback = None,
+    **options: Unpack[EvaluationOptions],
+) -> Fit:
+    """TT-SVD of `f` at every node of a small grid. For an array that you hold, use `tt_svd`."""
+    return _solve("svd", f, axes, Settings(ranks, degree=degree, rtol=rtol, atol=atol, seed=seed), callback, options)
+
+
+def cross(
+    f: UserFunction,
+    axes: AxesLike,
+    *,
+    ranks: Ranks | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    degree: int | None = None,
+    budget: int | None = None,
+    seed: int | None = 0,
+    callback: Callback = None,
+    **options: Unpack[EvaluationOptions],
+) -> Fit:
+    """TT-cross, at most at `ranks`, to a tolerance (rtol=1e-10 unless given) or else to the noise."""
+    settings = Settings(ranks, degree=degree, budget=budget, rtol=rtol, atol=atol, seed=seed)
+    return _solve("cross", f, axes, settings, callback, options)
+
+
+def als(
+    f: UserFunction | None,
+    axes: AxesLike,
+    *,
+    ranks: Ranks | None = None,
+    fibers: FibersLike | None = None,
+    sweeps: int | None = None,
+    degree: int | None = None,
+    start: TensorTrain | Model | None = None,
+    budget: int | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    seed: int | None = 0,
+    callback: Callback = None,
+    **options: Unpack[EvaluationOptions],
+) -> Fit:
+    """Least squares on fibers, from a cross or from `start`.
+
+    `fibers` is a number of random fibers a dimension, a cumulative list of them, a rule such as
+    {"add": 50, "until": 0.3, "most": 2000}, or your own `Fibers`. With those and `start`, `f` may be None.
+    Each stage runs exactly `sweeps` plain sweeps; without `sweeps`, Gauss-Newton solves it to convergence.
+    """
+    settings = Settings(ranks, fibers, sweeps, degree, budget, rtol, atol, seed, start)
+    return _solve("als", f, axes, settings, callback, options)
+
+
+def sampled_error(
+    model: Model, f: UserFunction, *, points: int = 10_000, seed: int | None = 0, **options: Unpack[EvaluationOptions]
+) -> Estimate:
+    """ε_P: the model's root mean square error at random points, as (value, standard_error)."""
+    with Evaluator(f, model.axes, **options) as evaluator:
+        count = limits.whole_number("points", points, 2, 10**7)
+        return error_by_sampling(model, evaluator, count, generator(seed, 1))
+
+
+def cross_error(
+    model: Model, f: UserFunction, *, budget: int = 500_000, seed: int | None = 0, **options: Unpack[EvaluationOptions]
+) -> CrossEstimate:
+    """ε_TTD: the norm of a cross of the residual, as (value, the share of it that the cross misses)."""
+    with Evaluator(f, model.axes, **options) as evaluator:
+        return error_by_cross(model, evaluator, budget, generator(seed, 2))

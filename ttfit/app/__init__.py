@@ -1,0 +1,1 @@
+"""The command line: configs, experiments, result files, plots and the report."""

@@ -1,0 +1,1 @@
+"""The fit that chooses its own points, bases, ranks, order and noise model."""

@@ -1,0 +1,66 @@
+"""Writing files so that a crash leaves the old one whole and a spreadsheet runs none of their text."""
+
+import csv
+import json
+import math
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from ttfit.errors import TTFitError
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@contextmanager
+def replacing(path: str | Path, binary: bool = False) -> Iterator[IO[Any]]:
+    """A stream whose content takes the place of `path` once it is complete."""
+    path = Path(path)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(draft, "wb") if binary else open(draft, "w", encoding="utf-8", newline="") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(draft, path)
+    except OSError as error:
+        raise TTFitError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        if os.path.exists(draft):
+            draft.unlink()
+
+
+def inert(cell: Any) -> Any:
+    """The cell, with an apostrophe before text that a spreadsheet would run as a formula."""
+    if not isinstance(cell, str) or not cell.startswith(FORMULA_STARTS):
+        return cell
+    try:
+        float(cell.replace(",", "."))
+    except ValueError:
+        return "'" + cell
+    return cell
+
+
+def write_csv(stream: IO[str], header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(map(inert, header))
+    writer.writerows(map(inert, row) for row in rows)
+
+
+def strict_json(content: Any) -> str:
+    """JSON in which numbers that are not finite become null."""
+
+    def finite(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: finite(value) for key, value in item.items()}
+        if isinstance(item, list | tuple):
+            return [finite(value) for value in item]
+        if hasattr(item, "tolist"):
+            return finite(item.tolist())
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(finite(content), indent=2, allow_nan=False) + "\n"

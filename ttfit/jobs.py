@@ -1,0 +1,65 @@
+"""From users' arguments to a checked job, the same way for the Python functions and the commands."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ttfit import limits
+from ttfit.model.domain import Domain
+from ttfit.model.model import Model
+from ttfit.solvers.als import Als, FibersLike
+from ttfit.solvers.cross import Cross
+from ttfit.solvers.grid import Grid, Meter, Tensor
+from ttfit.solvers.result import Fit, Function, Job, Step, Tolerance, drive
+from ttfit.solvers.svd import Svd
+from ttfit.sources.evaluator import Evaluator
+from ttfit.tensor.train import Ranks, TensorTrain
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The config keys that steer a solver. Each solver reads those that apply to it."""
+
+    ranks: Ranks | None = None
+    fibers: FibersLike | None = None
+    sweeps: int | None = None
+    degree: int | None = None
+    budget: int | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    seed: int | None = 0
+    start: TensorTrain | Model | None = None
+
+
+def generator(seed: int | None, *stream: int) -> np.random.Generator:
+    """Random numbers from a user's seed; fresh ones for None. Streams differ from each other."""
+    entropy = None if seed is None else limits.whole_number("seed", seed, 0, 2**128)
+    # The constant keeps ttfit's points apart from those of a user's own default_rng(seed).
+    return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(29_812, *stream)))
+
+
+def make_job(method: str, function: Function | None, domain: Domain, settings: Settings) -> Job:
+    rng, tolerance = generator(settings.seed), Tolerance(settings.rtol, settings.atol)
+    meter = Meter(function or (lambda points: np.full(len(points), np.nan)), settings.budget)
+    tensor = Tensor(meter, Grid(domain, settings.degree))
+    if method == "als":
+        evaluable = function is not None
+        return Als(tensor, rng, settings.ranks, settings.fibers, settings.sweeps, tolerance, settings.start, evaluable)
+    return (Svd if method == "svd" else Cross)(tensor, rng, settings.ranks, tolerance)
+
+
+def run_job(
+    job: Job,
+    evaluator: Evaluator | None,
+    callback: Callable[[Step], object] | None = None,
+    true_error: Callable[[Model], float] | None = None,
+) -> Fit:
+    if evaluator is None:
+        return drive(job.steps(), callback, true_error)
+    with evaluator:
+        return with_counts(drive(job.steps(), callback, true_error), evaluator)
+
+
+def with_counts(fit: Fit, evaluator: Evaluator) -> Fit:
+    return replace(fit, new_evaluations=evaluator.counts.new, failed_evaluations=evaluator.counts.failed)

@@ -1,0 +1,41 @@
+"""The sizes past which ttfit refuses a job at once. docs/reference.md lists them."""
+
+from numbers import Integral
+
+from ttfit.errors import InputError
+
+CONFIG_BYTES = 2**20
+CONFIG_DEPTH = 16
+CONFIG_ITEMS = 200_000
+VARIABLES = 2_000
+NODES = 100_000
+RANK = 500
+DEGREE = 128
+CATEGORIES = 1_000
+EVALUATIONS = 10**9
+TABLE_BYTES = 2**30
+TABLE_COLUMNS = 5_000
+MODEL_BYTES = 2**31
+WORKERS = 1_024
+
+
+def whole_number(name: str, value: object, least: int, most: int) -> int:
+    """`value` as an int, or an error that names it and its bounds."""
+    if isinstance(value, bool) or not isinstance(value, Integral | float) or value % 1 != 0:
+        raise InputError(f"{name} must be a whole number, not {value!r}")
+    if not least <= int(value) <= most:
+        raise InputError(f"{name} must be between {least:,} and {most:,}, not {int(value):,}")
+    return int(value)
+
+
+def require_memory(job: str, needed: float) -> None:
+    """Refuse a job that needs more bytes than this process can have."""
+    import psutil
+
+    capacity = psutil.virtual_memory().total
+    if hasattr(psutil, "RLIMIT_AS") and (cap := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        capacity = min(capacity, cap)
+    if needed > capacity:
+        raise InputError(
+            f"{job} needs about {needed / 1e9:.3g} GB of memory, and {capacity / 1e9:.3g} GB are available"
+        )

@@ -1,0 +1,1 @@
+"""Axes, bases, the callable model and its file."""

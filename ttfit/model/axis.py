@@ -1,0 +1,138 @@
+"""One variable of a function.
+
+A value has three forms. Users see the *value*: a number or a category's name. Inside it travels as a
+float *coordinate*: the number itself, or the category's position. Bases see the *unit* coordinate in
+[-1, 1], which is linear in the coordinate, or in its logarithm on a logarithmic axis.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ttfit import limits
+from ttfit.errors import InputError
+from ttfit.tensor.linalg import Array
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An interval (`range`), a grid on it (`points` too), or a list of numbers or categories (`values`)."""
+
+    range: Sequence[float] | None = None
+    points: int | None = None
+    values: Sequence[float] | Sequence[str] | None = None
+    scale: str = "linear"
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.name is not None and not isinstance(self.name, str):
+            raise InputError(f"an axis's name must be text, not {self.name!r}")
+        if self.scale not in ("linear", "log"):
+            raise InputError(f"scale must be 'linear' or 'log', not {self.scale!r}")
+        if (self.range is None) == (self.values is None) or (self.range is None and self.points is not None):
+            raise InputError("an axis needs either range (with or without points) or values")
+        if self.points is not None:
+            object.__setattr__(self, "points", limits.whole_number("points", self.points, 1, limits.NODES))
+        if self.range is not None:
+            object.__setattr__(self, "range", _interval(self.range, self.points))
+        else:
+            object.__setattr__(self, "values", _levels(self.values))
+        if self.scale == "log" and (self.categorical or self.bounds[0] <= 0):
+            raise InputError("a logarithmic axis needs positive numbers")
+
+    @property
+    def categorical(self) -> bool:
+        return self.values is not None and isinstance(self.values[0], str)
+
+    @property
+    def continuous(self) -> bool:
+        return self.values is None and self.points is None
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """The least and the greatest coordinate."""
+        if self.range is not None:
+            return self.range[0], self.range[1]
+        return float(self.nodes[0]), float(self.nodes[-1])
+
+    @cached_property
+    def nodes(self) -> Array:
+        """The increasing coordinates of a grid or of categories; empty on a continuous axis."""
+        if self.values is not None:
+            return np.arange(len(self.values), dtype=float) if self.categorical else np.array(self.values)
+        low, high = self.bounds
+        if self.points is None or self.points == 1:
+            return np.full(self.points or 0, (low + high) / 2)
+        if self.scale == "log":
+            return np.geomspace(low, high, self.points)
+        # One division of exact products, so that the nodes of -2:0.1:2 are the doubles nearest to them.
+        steps = np.arange(self.points)
+        nodes = (low * steps[::-1] + high * steps) / (self.points - 1)
+        nodes[[0, -1]] = low, high
+        return nodes
+
+    def to_unit(self, coordinates: Array) -> Array:
+        low, high = self.bounds
+        if self.scale == "log":
+            coordinates, low, high = np.log(coordinates), math.log(low), math.log(high)
+        return (coordinates - (low + high) / 2) * (2 / (high - low) if high > low else 0.0)
+
+    def from_unit(self, unit: Array) -> Array:
+        low, high = np.log(self.bounds) if self.scale == "log" else self.bounds
+        coordinates = (low * (1 - unit) + high * (1 + unit)) / 2
+        return np.clip(np.exp(coordinates) if self.scale == "log" else coordinates, *self.bounds)
+
+    def unit_slope(self, coordinates: Array) -> Array | float:
+        """The derivative of the unit coordinate."""
+        low, high = self.bounds
+        if high == low:
+            return 0.0
+        return 2 / math.log(high / low) / coordinates if self.scale == "log" else 2 / (high - low)
+
+    def quantile(self, shares: Array) -> Array:
+        """The coordinates that map uniform shares in [0, 1] to the axis's own measure."""
+        if self.continuous:
+            return self.from_unit(2 * shares - 1)
+        return self.nodes[np.minimum((shares * len(self.nodes)).astype(int), len(self.nodes) - 1)]
+
+    def describe(self) -> str:
+        """The kind and extent of the axis, which is also the measure that averages assume on it."""
+        if self.categorical:
+            return f"{len(self.nodes)} categories"
+        extent = "[{:.6g}, {:.6g}]".format(*self.bounds) + (", logarithmic" if self.scale == "log" else "")
+        return f"continuous on {extent}" if self.continuous else f"{len(self.nodes)} nodes on {extent}"
+
+    def as_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not None}
+
+
+def _interval(given: Any, points: int | None) -> tuple[float, float]:
+    try:
+        low, high = map(float, given)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"range must be two numbers, [low, high], not {given!r}") from None
+    if not math.isfinite(high - low):
+        raise InputError(f"range must be finite, not [{low:g}, {high:g}]")
+    if low > high:
+        raise InputError(f"range [{low:g}, {high:g}] is reversed; write [{high:g}, {low:g}]")
+    if high - low <= 4 * (points or 2) * math.ulp(max(abs(low), abs(high))) and points != 1:
+        raise InputError(f"range [{low:g}, {high:g}] is empty; for a fixed value write values: [{low:g}]")
+    return low, high
+
+
+def _levels(given: Any) -> tuple[Any, ...]:
+    if isinstance(given, str) or not hasattr(given, "__len__"):
+        raise InputError(f"values must be a list, not {given!r}")
+    numeric = all(isinstance(value, Real) and not isinstance(value, bool) for value in given)
+    limits.whole_number("the number of values", len(given), 1, limits.NODES if numeric else limits.CATEGORIES)
+    levels: list[Any] = sorted(map(float, given)) if numeric else list(map(str, given))
+    if numeric and not np.isfinite(levels).all():
+        raise InputError("values must be finite")
+    if len(set(levels)) < len(levels):
+        raise InputError("values must all differ")
+    return tuple(levels)

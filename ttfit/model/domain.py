@@ -1,0 +1,173 @@
+"""The axes of a function together: turning users' points into coordinates and back."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ttfit import limits
+from ttfit.errors import InputError, suggestion
+from ttfit.model.axis import Axis
+from ttfit.tensor.linalg import Array
+from ttfit.tensor.train import real_array
+
+AxesLike = Iterable[Any] | Mapping[str, Any]
+
+
+class Domain(tuple[Axis, ...]):
+    """A tuple of axes, made from a list or a mapping by name of axes, pairs, category lists or dicts."""
+
+    def __new__(cls, given: AxesLike) -> "Domain":
+        if isinstance(given, Mapping):
+            axes = [replace(_as_axis(item), name=name) for name, item in given.items()]
+        elif isinstance(given, Iterable):
+            axes = [_as_axis(item) for item in given]
+        else:
+            raise InputError(f"axes must be a list with one entry a variable, not {given!r}")
+        limits.whole_number("the number of variables", len(axes), 1, limits.VARIABLES)
+        domain = super().__new__(cls, axes)
+        names = domain.names
+        if len(set(names)) < len(names):
+            raise InputError(f"two axes are named {next(n for n in names if names.count(n) > 1)!r}")
+        return domain
+
+    @property
+    def names(self) -> list[str]:
+        """The axes' names; x1, x2, ... for those that have none."""
+        return [f"x{k + 1}" if axis.name is None else axis.name for k, axis in enumerate(self)]
+
+    @property
+    def named(self) -> bool:
+        return all(axis.name is not None for axis in self)
+
+    def reordered(self, order: Sequence[int]) -> "Domain":
+        names = self.names
+        return Domain({names[k]: self[k] for k in order})
+
+    def quantiles(self, shares: Array) -> Array:
+        return np.stack([axis.quantile(column) for axis, column in zip(self, shares.T)], axis=1)
+
+    def sample(self, rng: np.random.Generator, count: int) -> Array:
+        """Coordinates (count, d) drawn from the axes' own measures."""
+        return self.quantiles(rng.random((count, len(self))))
+
+    def decode(self, coordinates: Array) -> Array:
+        """Points as users see them: floats, or objects if some axis has categories."""
+        if not any(axis.categorical for axis in self):
+            return coordinates
+        points = coordinates.astype(object)
+        for k, axis in enumerate(self):
+            if axis.categorical:
+                points[:, k] = np.array(axis.values, dtype=object)[coordinates[:, k].astype(int)]
+        return points
+
+    def encode(self, points: Any) -> Array:
+        """Coordinates (m, d) of an array, of one point, or of a data frame or mapping with named columns."""
+        if not hasattr(points, "keys") and not any(axis.categorical for axis in self):
+            return self._rows(real_array(points, "x"))
+        if hasattr(points, "keys"):
+            columns = [np.atleast_1d(points[key]) for key in self.match(list(points.keys()))]
+        else:
+            columns = list(self._rows(np.asarray(points, dtype=object)).T)
+        if len({column.shape for column in columns} - {(1,)}) > 1 or any(c.ndim > 1 for c in columns):
+            raise InputError("the columns of x must be flat and of one length")
+        encoded = [
+            _positions(axis, name, column) if axis.categorical else real_array(column, name)
+            for axis, name, column in zip(self, self.names, columns)
+        ]
+        return np.stack(np.broadcast_arrays(*encoded), axis=1)
+
+    def match(self, keys: Sequence[Any]) -> list[Any]:
+        """For each axis, the column of that name. Unnamed axes also take columns in order."""
+        positions = [find_name(name, keys) for name in self.names]
+        if None not in positions:
+            return [keys[position] for position in positions if position is not None]
+        if len(keys) == len(self) and all(axis.name is None for axis in self) and set(positions) == {None}:
+            return list(keys)
+        missing = self.names[positions.index(None)]
+        raise InputError(f"no column is named {missing!r}; {suggestion(missing, map(str, keys))}")
+
+    def _rows(self, points: Array) -> Array:
+        if points.ndim < 2 and (len(self) == 1 or points.size == len(self)):
+            return points.reshape(-1, len(self))
+        if points.ndim != 2 or points.shape[1] != len(self):
+            raise InputError(f"x has shape {points.shape}; expected (m, {len(self)})")
+        return points
+
+    def limits(self) -> Array:
+        """Bounds (2, d), widened by rounding error so that a node computed another way is inside."""
+        bounds = np.array([axis.bounds for axis in self]).T
+        return bounds + np.array([[-1e-14], [1e-14]]) * np.abs(bounds).max(axis=0)
+
+    def outside(self, coordinates: Array) -> Array:
+        """Which coordinates (m, d) are out of bounds or NaN."""
+        low, high = self.limits()
+        return ~((coordinates >= low) & (coordinates <= high))
+
+    def confine(self, coordinates: Array, clip: bool, first_row: int = 0) -> Array:
+        """The coordinates within bounds. Those outside are an error unless `clip` is set; NaN always is."""
+        bad = np.isnan(coordinates) if clip else self.outside(coordinates)
+        if bad.any():
+            row, k = np.argwhere(bad)[0]
+            value, (low, high) = coordinates[row, k], self[k].bounds
+            raise InputError(
+                f"{self.names[k]} is NaN in row {first_row + row}"
+                if np.isnan(value)
+                else f"{self.names[k]} = {value:.12g} in row {first_row + row} is outside [{low:.12g}, {high:.12g}]"
+            )
+        return np.clip(coordinates, *np.array([axis.bounds for axis in self]).T)
+
+
+def plain(name: Any) -> str:
+    """A name without its letter case and stray spaces."""
+    return " ".join(str(name).split()).casefold()
+
+
+def find_name(name: str, keys: Sequence[Any]) -> int | None:
+    """The position of the key that is `name`: exactly, or else but for letter case and spaces."""
+    for spelling in (str, plain):
+        wanted = spelling(name)
+        found = [position for position, key in enumerate(keys) if spelling(key) == wanted]
+        if len(found) > 1:
+            raise InputError(f"{name!r} is ambiguous: it matches {[keys[position] for position in found]}")
+        if found:
+            return found[0]
+    return None
+
+
+def category_text(value: Any) -> str:
+    """The name of a category. A missing value is the empty category, and 2.0 is '2'."""
+    if value is None or str(value) == "<NA>":
+        return ""
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else str(value).removesuffix(".0")
+    return str(value)
+
+
+def _positions(axis: Axis, name: str, column: Array) -> Array:
+    levels = [str(level) for level in axis.values or ()]
+    items = column.tolist()
+    positions = {}
+    for item in set(items):
+        text = category_text(item)
+        positions[item] = find_name(str(item) if str(item) in levels else text, levels)
+        if positions[item] is None:
+            raise InputError(f"{name} has no category {text!r}; {suggestion(text, levels)}")
+    return np.array([positions[item] for item in items], dtype=float)
+
+
+def _as_axis(item: Any) -> Axis:
+    if isinstance(item, Axis):
+        return item
+    if isinstance(item, Mapping):
+        for key in item:
+            if key not in Axis.__dataclass_fields__:
+                raise InputError(f"an axis has no key {key!r}; {suggestion(str(key), Axis.__dataclass_fields__)}")
+        return Axis(**item)
+    if isinstance(item, str) or not hasattr(item, "__len__"):
+        raise InputError(f"an axis must be an Axis, a pair (low, high) or a list of values, not {item!r}")
+    if len(item) == 2 and all(isinstance(end, Real) and not isinstance(end, bool) for end in item):
+        return Axis(range=item)
+    return Axis(values=item)

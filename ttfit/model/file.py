@@ -1,0 +1,90 @@
+"""The model file: an .npz of cores, with the rest as JSON in the entry `meta`. Loading runs no code."""
+
+import json
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+
+from ttfit import limits
+from ttfit.errors import InputError
+from ttfit.files import replacing, strict_json
+from ttfit.model.basis import basis_from_dict
+from ttfit.model.domain import Domain
+from ttfit.model.model import Model
+from ttfit.tensor.linalg import Array
+from ttfit.tensor.train import TensorTrain
+
+FORMAT = "ttfit-model"
+VERSION = 1
+
+# What zipfile, NumPy and json raise on damaged content, and what a wrong structure raises here.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SyntaxError, TokenError, MemoryError),
+    *(ValueError, TypeError, LookupError, AttributeError, OverflowError),
+)
+
+
+def save(model: Model, path: str | Path) -> None:
+    arrays: dict[str, Any] = {}
+
+    def describe(part: Model, prefix: str) -> dict[str, Any]:
+        arrays.update({f"{prefix}_{k}": core for k, core in enumerate(part.train.cores)})
+        return {"order": part.order, "bases": [basis.as_dict() for basis in part.bases]}
+
+    meta = {
+        "format": FORMAT,
+        "version": VERSION,
+        "axes": [axis.as_dict() for axis in model.axes],
+        **describe(model, "core"),
+        "log_std": describe(model.log_std, "log_std") if isinstance(model.log_std, Model) else model.log_std,
+        "record": model.record,
+    }
+    with replacing(path, binary=True) as stream:
+        np.savez(stream, meta=np.array(strict_json(meta).encode()), allow_pickle=False, **arrays)
+
+
+def load(path: str | Path) -> Model:
+    """The model that `Model.save` wrote to `path`."""
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such file")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _read(archive)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except _DAMAGE as error:
+        raise InputError(f"{path} is not a ttfit model, or is truncated or damaged ({error!r})") from error
+
+
+def _read(archive: zipfile.ZipFile) -> Model:
+    unpacked = sum(member.file_size for member in archive.infolist())
+    if unpacked > limits.MODEL_BYTES:
+        raise InputError(f"it unpacks to {unpacked:,} bytes; the limit is {limits.MODEL_BYTES:,}")
+
+    def array(name: str) -> Array:
+        with archive.open(f"{name}.npy") as stream:
+            return np.lib.format.read_array(stream, allow_pickle=False)
+
+    meta = json.loads(array("meta").item()) if "meta.npy" in archive.namelist() else {}
+    if meta.get("format") != FORMAT:
+        raise InputError("this archive is not a ttfit model")
+    if meta["version"] > VERSION:
+        raise InputError(f"it has format version {meta['version']}, and this ttfit reads {VERSION}; upgrade ttfit")
+    axes = Domain(meta["axes"])
+
+    def part(description: dict[str, Any], prefix: str) -> Model:
+        order = description["order"]
+        bases = [basis_from_dict(basis, axes[k]) for basis, k in zip(description["bases"], order, strict=True)]
+        return Model(TensorTrain(array(f"{prefix}_{k}") for k in range(len(axes))), axes, bases, order=order)
+
+    log_std = meta["log_std"]
+    if isinstance(log_std, dict):
+        log_std = part(log_std, "log_std")
+    elif log_std is not None and not math.isfinite(log_std):
+        raise InputError("its error bar is not finite")
+    return part(meta, "core").annotated(log_std, dict(meta["record"]))

@@ -1,0 +1,165 @@
+"""A function of many variables: a train of coefficients and a basis for each axis."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ttfit.errors import InputError
+from ttfit.model.basis import Basis, Nodal, Pieces, gauss_points, quadrature
+from ttfit.model.domain import AxesLike, Domain
+from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import chunks, spread
+from ttfit.tensor.train import TensorTrain
+
+
+class Model:
+    """f(x) = W₁(x_order[0]) ⋯ W_d(x_order[d−1]), where W_k(x) = Σ_j train.cores[k][:, j, :]·bases[k]_j(x).
+
+    `axes`, and every argument and result, are in the caller's order; `train` and `bases` are in `order`.
+    Without `bases` the cores hold values at the axes' nodes. `log_std` models the logarithm of the error
+    bar. `record` holds what the fit knew, for reports.
+    """
+
+    def __init__(
+        self,
+        train: TensorTrain,
+        axes: AxesLike,
+        bases: Sequence[Basis] | None = None,
+        *,
+        order: Sequence[int] | None = None,
+        log_std: "Model | float | None" = None,
+        record: dict[str, Any] | None = None,
+    ) -> None:
+        self.train = train
+        self.axes = axes if isinstance(axes, Domain) else Domain(axes)
+        self.order = tuple(range(len(self.axes)) if order is None else map(int, order))
+        if sorted(self.order) != list(range(len(self.axes))):
+            raise InputError(f"order must be a permutation of the {len(self.axes)} axes")
+        self.bases = tuple(bases or [Nodal(self.axes[k]) for k in self.order])
+        sizes = tuple(basis.size for basis in self.bases)
+        if sizes != train.shape or len(sizes) != len(self.axes):
+            raise InputError(f"the train has shape {train.shape}, but the axes' bases have sizes {sizes}")
+        self.log_std = log_std
+        self.record = record or {}
+
+    def annotated(self, log_std: "Model | float | None", record: dict[str, Any]) -> "Model":
+        return Model(self.train, self.axes, self.bases, order=self.order, log_std=log_std, record=record)
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        return self.train.ranks
+
+    def __repr__(self) -> str:
+        return f"Model({len(self.axes)} variables, ranks={self.ranks})"
+
+    def __call__(self, x: Any, *, outside: str = "raise") -> Array:
+        """Values (m,) at points (m, d). A point outside the domain raises, unless outside="clip"."""
+        return self.evaluate(self.axes.encode(x), clip=_clips(outside))
+
+    def gradient(self, x: Any, *, outside: str = "raise") -> Array:
+        """Partial derivatives (m, d) at points (m, d); zero along categories."""
+        return self.evaluate(self.axes.encode(x), clip=_clips(outside), gradient=True)
+
+    def std(self, x: Any, *, outside: str = "raise") -> Array:
+        """The standard error (m,) of the model as an estimate of the noise-free value."""
+        if self.log_std is None:
+            raise InputError("this model was not fitted to values, so it has no error bars")
+        if isinstance(self.log_std, Model):
+            return np.exp(self.log_std(x, outside=outside))
+        return np.full(len(self.axes.confine(self.axes.encode(x), _clips(outside))), np.exp(self.log_std))
+
+    @cached_property
+    def pieces(self) -> list[Pieces]:
+        return [basis.pieces(core) for basis, core in zip(self.bases, self.train.cores)]
+
+    def evaluate(self, coordinates: Array, *, clip: bool = True, gradient: bool = False) -> Array:
+        """Values or gradients at encoded points."""
+        out = np.empty(coordinates.shape if gradient else len(coordinates))
+        backward = [p.table.transpose(1, 0, 2, 3).copy() for p in self.pieces] if gradient else []
+        _ = self.pieces  # built once, before the threads need it
+
+        def fill(part: slice) -> None:
+            columns = self.axes.confine(coordinates[part], clip, part.start).T.copy()
+            out[part] = self._slopes(columns, backward).T if gradient else self._values(columns)
+
+        spread(fill, chunks(len(coordinates), 16_384 if len(self.axes) <= 40 else 4_096))
+        return out
+
+    def _values(self, columns: Array) -> Array:
+        state = np.ones((1, columns.shape[1]))
+        for k, pieces in zip(self.order, self.pieces):
+            state = _through(state, pieces, pieces.table, self.axes[k].to_unit(columns[k]))
+        return state[0]
+
+    def _slopes(self, columns: Array, backward: list[Array]) -> Array:
+        units = [self.axes[k].to_unit(columns[k]) for k in self.order]
+        rights = [np.ones((1, columns.shape[1]))]
+        for position in range(len(units) - 1, 0, -1):
+            rights.append(_through(rights[-1], self.pieces[position], backward[position], units[position]))
+        left, slopes = rights[0], np.empty_like(columns)
+        for k, pieces, unit in zip(self.order, self.pieces, units):
+            changed = _through(left, pieces, pieces.table, unit, slope=True)
+            slopes[k] = np.einsum("am,am->m", changed, rights.pop()) * self.axes[k].unit_slope(columns[k])
+            left = _through(left, pieces, pieces.table, unit)
+        return slopes
+
+    def sampled(self, units: Sequence[Array]) -> TensorTrain:
+        """The values on a product of unit points; points and result are in the train's order."""
+        return TensorTrain(pieces.at(unit) for pieces, unit in zip(self.pieces, units))
+
+    def weighted(self) -> tuple[TensorTrain, list[Array]]:
+        """Values at quadrature points, and each axis's weights, which average squares exactly."""
+        rules = [
+            quadrature(self.axes[k], pieces.breaks, pieces.table.shape[2] - 1)
+            for k, pieces in zip(self.order, self.pieces)
+        ]
+        return self.sampled([points for points, _ in rules]), [weights for _, weights in rules]
+
+    def mean(self) -> float:
+        """The mean with independent inputs: uniform on intervals (in the logarithm on logarithmic ones),
+        and with equal weight on each node of a grid and on each category."""
+        values, weights = self.weighted()
+        return values.mapped([row[None] for row in weights]).sum()
+
+    def variance(self) -> float:
+        """The variance under the same measure as `mean`."""
+        values, weights = self.weighted()
+        centred = (values - self.mean()).cores
+        spread_of_values = TensorTrain(core * np.sqrt(w)[:, None] for core, w in zip(centred, weights)).norm()
+        return spread_of_values * spread_of_values
+
+    def integral(self) -> float:
+        """The integral over every numeric axis's interval, summed over categories and fixed values."""
+        cores = []
+        for k, pieces in zip(self.order, self.pieces):
+            axis = self.axes[k]
+            if axis.categorical or axis.bounds[0] == axis.bounds[1]:
+                points, weights = axis.to_unit(axis.nodes), np.ones(len(axis.nodes))
+            else:
+                # The spare points integrate a logarithmic axis's exponential Jacobian.
+                points, weights = gauss_points(pieces.breaks, pieces.table.shape[2] + 48 * (axis.scale == "log"))
+                weights = 2 * weights / axis.unit_slope(axis.from_unit(points))
+            cores.append(weights[None] @ pieces.at(points))
+        return TensorTrain(cores).sum()
+
+    def save(self, path: str | Path) -> None:
+        from ttfit.model.file import save
+
+        save(self, path)
+
+
+def _clips(outside: str) -> bool:
+    if outside not in ("raise", "clip"):
+        raise InputError(f"outside must be 'raise' or 'clip', not {outside!r}")
+    return outside == "clip"
+
+
+def _through(state: Array, pieces: Pieces, table: Array, unit: Array, slope: bool = False) -> Array:
+    from ttfit.tensor.kernels import through_pieces
+
+    out = np.empty((table.shape[1], len(unit)))
+    through_pieces(state, table, pieces.breaks, unit, slope, out)
+    return out

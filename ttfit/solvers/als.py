@@ -1,0 +1,229 @@
+"""The paper's method: a cross start, then least squares on more and more random fibers."""
+
+import math
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from ttfit import limits
+from ttfit.errors import InputError, suggestion
+from ttfit.model.model import Model
+from ttfit.solvers.cross import Cross
+from ttfit.solvers.fibers import FiberProblem, Fibers
+from ttfit.solvers.gauss_newton import gauss_newton
+from ttfit.solvers.grid import Tensor
+from ttfit.solvers.holdout import Holdout, between_nodes
+from ttfit.solvers.result import Plan, Step, Steps, Stop, Tolerance
+from ttfit.solvers.sweeps import sweeps
+from ttfit.tensor.linalg import Array, deviation, rms
+from ttfit.tensor.train import Ranks, TensorTrain, bond_ranks, parameter_count
+
+FibersLike = int | Sequence[int] | Mapping[str, float] | Fibers
+CHECKS = 1_000
+MOST_FIBERS = 10**7
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Cumulative numbers of random fibers a dimension, and the test error at which to stop early."""
+
+    counts: Sequence[int]
+    until: float | None = None
+
+    @classmethod
+    def of(cls, given: Any) -> "Schedule":
+        if isinstance(given, Mapping):
+            for key in given:
+                if key not in ("add", "until", "most"):
+                    raise InputError(f"fibers has no key {key!r}; {suggestion(key, ('add', 'until', 'most'))}")
+            add = limits.whole_number("fibers.add", given.get("add", 50), 1, MOST_FIBERS)
+            most = limits.whole_number("fibers.most", given.get("most", 40 * add), add, MOST_FIBERS)
+            until = Tolerance(atol=given.get("until")).atol
+            return cls([*range(add, most, add), most], until)
+        counts = [limits.whole_number("fibers", count, 0, MOST_FIBERS) for count in np.ravel(given).tolist()]
+        if not counts or (np.diff(counts) <= 0).any():
+            raise InputError(f"fibers are cumulative, so they must increase; {counts} do not")
+        return cls(counts)
+
+
+@dataclass
+class Als:
+    """`fibers` is a schedule of random fibers, or the caller's own. `evaluable`: there is a function."""
+
+    tensor: Tensor
+    rng: np.random.Generator
+    ranks: Ranks | None
+    fibers: FibersLike | None
+    sweeps: int | None
+    tolerance: Tolerance
+    start: TensorTrain | Model | None = None
+    evaluable: bool = True
+
+    def __post_init__(self) -> None:
+        shape, budget = self.tensor.shape, self.tensor.meter.budget
+        if self.sweeps is not None:
+            self.sweeps = limits.whole_number("sweeps", self.sweeps, 1, 10**6)
+        self._own = self.fibers if isinstance(self.fibers, Fibers) else None
+        if not self.evaluable and (self._own is None or self.start is None):
+            raise InputError("without a function, als needs both fibers=Fibers(...) and start=")
+        if self._own is not None and self._own.shape != shape:
+            raise InputError(f"the fibers have lengths {self._own.shape}, but the grid has shape {shape}")
+        self._checks = min(CHECKS, max(budget // 20, 1)) * self.evaluable
+        self._share = math.inf  # parameters a fitted value
+        self._continuous = any(axis.continuous for axis in self.tensor.grid.domain)
+        self._cross = None if self.start is not None else Cross(self.tensor, self.rng, self.ranks)
+        self._train = None if self.start is None else self._checked_start(self.start)
+        self._most = self._train.ranks if self._train else bond_ranks(self.ranks or 4, shape)
+        if self._own is not None:
+            self._schedule = Schedule([0])
+        else:
+            # Unless told, take about twenty values a parameter.
+            usual = max(20 * parameter_count(self._most, shape) // sum(shape), 10)
+            self._schedule = Schedule.of(usual if self.fibers is None else self.fibers)
+        limits.require_memory("this many fibers at these ranks", self.plan().memory)
+
+    def _checked_start(self, start: TensorTrain | Model) -> TensorTrain:
+        if isinstance(start, Model):
+            if start.order != tuple(range(len(self.tensor.shape))):
+                raise InputError("start must be a model of the same variables, in their own order")
+            start = self.tensor.grid.values(start)
+        if not isinstance(start, TensorTrain):
+            start = TensorTrain(start)
+        if start.shape != self.tensor.shape:
+            raise InputError(f"start has shape {start.shape}, but the grid has shape {self.tensor.shape}")
+        if self.ranks is not None and np.greater(bond_ranks(self.ranks, start.shape), start.ranks).any():
+            raise InputError(f"start has ranks {start.ranks}, lower than those asked for")
+        return start if self.ranks is None else start.round(ranks=self.ranks)
+
+    def plan(self) -> Plan:
+        shape, rank = self.tensor.shape, max(self._most)
+        count = min(self._schedule.counts[-1], self.tensor.meter.budget // sum(shape))
+        start = self._cross.plan() if self._cross else Plan(0, 0.0, True)
+        fibers = count * len(shape) + sum(a * b for a, b in zip(self._most, self._most[1:]))
+        sides = 8.0 * fibers * sum(r * (r + 1) / 3 + 8 * r + 2 for r in self._most)
+        blocks = 24.0 * max(shape) * (rank * (rank + 1) / 2) ** 2
+        evaluations = min(start.evaluations + self._checks + count * sum(shape), self.tensor.meter.budget)
+        return Plan(evaluations, start.memory + sides + blocks + 80.0 * count * sum(shape), exact=False)
+
+    def steps(self) -> Steps:
+        meter, grid = self.tensor.meter, self.tensor.grid
+        reserve = self._checks * self._continuous
+        meter.budget -= reserve
+        # Each axis draws from its own stream, so that a longer schedule starts with the same fibers.
+        self._streams = self.rng.spawn(len(grid.shape))
+        self._holdout = Holdout.draw(self.tensor, self.rng, self._checks) if self.evaluable else None
+        data = self._own or self._random_fibers(0)
+        if self._cross:
+            data += yield from self._cross_start(self._cross)
+        assert self._train is not None
+        best = self._train = grid.projected(self._train)
+        self._last = self._step(best, fibers=0, sweep=0)
+        yield self._last
+        stop, drawn = None, 0
+        for count in self._schedule.counts:
+            adding = min(count - drawn, meter.left // sum(grid.shape))
+            new = self._random_fibers(adding)
+            if drawn and adding and self._schedule.until is not None and self._passes_test(new):
+                self._last = self._step(self._train, **self._measured, holdout=self._test_error)
+                stop = Stop("tolerance", f"The error on {adding} new fibers a dimension is within `until`.")
+                yield self._last
+                break
+            if adding or not drawn:
+                data, drawn = data + new, drawn + adding
+                yield from self._stage(data, best, drawn)
+            # Too few fibers can leave a stage worse than its start; the next then starts from the better.
+            if not self._holdout or self._holdout.error(self._train) <= self._holdout.error(best):
+                best = self._train
+            if self.tolerance.requested and self._holdout and self._holdout.error(best) <= self._target():
+                stop = Stop("tolerance", "The tolerance was reached on held-out points.")
+            elif drawn < count:
+                stop = Stop("budget", f"The budget ended at {drawn} fibers a dimension; {self._advice()}")
+            if stop:
+                break
+        meter.budget += reserve
+        return (yield from self._finish(stop or Stop("schedule", f"All fibers were fitted; {self._advice()}"), best))
+
+    def _cross_start(self, cross: Cross) -> Generator[Step, None, Fibers]:
+        # Half of a budget is kept for the fibers, if the cross can do with the rest.
+        meter = self.tensor.meter
+        kept = max(min(meter.left // 2, meter.left - 2 * cross.plan().evaluations), 0)
+        meter.budget -= kept
+        yield from cross.refine()
+        meter.budget += kept
+        self._train = cross.train
+        if self.ranks is None and (size := cross.train.rms()) > 0:
+            # Singular values below the cross's own error are noise that it interpolated.
+            self._train = cross.train.round(cross.holdout.error(cross.train) * len(cross.train.shape) ** 0.5 / size)
+        indices = [bundles[cross.best_pass] if bundles else self.tensor.grid.random_indices(self.rng, 0)
+                   for bundles in cross.passes.fibers]
+        return Fibers(indices, [self.tensor.known_fibers(through, k) for k, through in enumerate(indices)])
+
+    def _random_fibers(self, count: int) -> Fibers:
+        indices = [self.tensor.grid.random_indices(stream, count) for stream in self._streams]
+        return Fibers(indices, [self.tensor.fibers(through, k, random=True) for k, through in enumerate(indices)])
+
+    def _passes_test(self, new: Fibers) -> bool:
+        assert self._train is not None and self._schedule.until is not None
+        errors = [(block - self._train.fibers(new.indices[k], k)).ravel() for k, block in enumerate(new.values)]
+        self._test_error = rms(np.concatenate(errors))
+        return self._test_error <= self._schedule.until
+
+    def _stage(self, data: Fibers, start: TensorTrain, drawn: int) -> Iterator[Step]:
+        if not any(np.isfinite(block).any() for block in data.values) and self._own is None:
+            return
+        problem = FiberProblem(data, self.tensor.grid.subspaces)
+        plain = sweeps(problem, (start / problem.scale).cores)
+        iterates: Iterator[list[Array]] = islice(plain, self.sweeps)
+        if self.sweeps is None:
+            first = next(plain)
+            del plain, iterates  # frees the sweep's Gram matrices
+            iterates = chain([first], gauss_newton(problem, first))
+        for sweep, cores in enumerate(iterates, 1):
+            self._train = TensorTrain(cores) * problem.scale
+            error = problem.error(cores) * problem.scale
+            self._share = problem.parameters(cores) / problem.count
+            noise = error / math.sqrt(1 - self._share) if self._share < 0.9 else None
+            self._measured = {"train_error": error, "noise": noise, "fibers": drawn, "sweep": sweep}
+            self._last = self._step(self._train, **self._measured)
+            yield self._last
+
+    def _step(self, train: TensorTrain, holdout: float | None = None, **fields: Any) -> Step:
+        if holdout is None and self._holdout:
+            holdout = self._holdout.error(train)
+        model = self.tensor.grid.model(train)
+        return Step(self.tensor.meter.spent, max(train.ranks), holdout_error=holdout, model=model, **fields)
+
+    def _target(self) -> float:
+        return self.tolerance.error(rms(self._holdout.values) if self._holdout else 0.0)
+
+    def _advice(self) -> str:
+        last = self._last
+        if self._share >= 0.9 or (last.holdout_error or 0) > 2 * (last.train_error or 0) + 1e-10 * self._size():
+            return "there are too few fibers for these ranks, so more would help."
+        if (last.train_error or 0) <= 1e-10 * self._size():
+            return "they are matched to rounding error."
+        return "what is left is noise, which more fibers average out slowly, or needs higher ranks."
+
+    def _size(self) -> float:
+        return self._train.rms() if self._train else 0.0
+
+    def _finish(self, stop: Stop, best: TensorTrain) -> Steps:
+        last, pairs = self._last, None
+        assert last.model is not None
+        if self._holdout:
+            pairs = self._holdout.pairs(self._train or best)
+        if self._continuous and self.evaluable:
+            pairs = between_nodes(self.tensor, last.model, self.rng, self._checks)
+            last = replace(last, evaluations=self.tensor.meter.spent, holdout_error=rms(pairs[0] - pairs[1]))
+            yield last
+        if last.noise is not None and last.model is not None:
+            # The noise's share of the model's error, or what the held-out error shows beyond the noise.
+            excess = math.sqrt(max(((last.holdout_error or 0) / (last.noise or 1)) ** 2 - 1.15, 0))
+            stop = stop._replace(std=last.noise * max(math.sqrt(self._share), excess))
+        missed = self._schedule.until is not None and stop.reason != "tolerance"
+        missed |= self.tolerance.requested and not (last.holdout_error or last.train_error or 0) <= self._target()
+        values = pairs[0] if pairs else np.concatenate([block.ravel() for block in self._own.values] if self._own else [])
+        return stop._replace(held_out=pairs, spread=deviation(values), missed=missed)

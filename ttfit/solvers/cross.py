@@ -1,0 +1,275 @@
+"""TT-cross: passes of growing rank, checked on fresh points, until the tolerance or the noise."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ttfit import limits
+from ttfit.errors import InputError
+from ttfit.model.model import Model
+from ttfit.solvers.cross_pass import CrossPasses, pass_cost
+from ttfit.solvers.grid import BudgetSpent, Tensor
+from ttfit.solvers.holdout import Holdout, between_nodes, sampled_error
+from ttfit.solvers.result import Plan, Step, Steps, Stop, Tolerance
+from ttfit.tensor.linalg import Array, rms
+from ttfit.tensor.train import Ranks, TensorTrain, bond_ranks, entry_count
+
+DEFAULT_RTOL = 1e-10
+CHECKS = 200
+FIRST_RANK = 4
+MOST_PASSES = 24
+# Without a budget, ranks stop growing where one pass would take this many evaluations.
+DEFAULT_BUDGET = 5_000_000
+PRECISION = 1e-14
+ROUNDING_LEVEL = 1e-11
+
+
+class Pass(NamedTuple):
+    error: float
+    rank: int
+
+
+def near_noise(error: float, size: float, noise: float | None) -> bool:
+    """Whether an error is what interpolation makes of this noise, and far from the function's own size."""
+    return error < 0.3 * size and (noise is None or error < 30 * noise)
+
+
+def stalled(passes: Sequence[Pass], size: float, noise: float | None) -> bool:
+    """Whether more passes are pointless: the last gained little, and not for want of rank.
+
+    A function of high rank also gains nothing until that rank is near. It differs from noise in leaving
+    a residual that is smooth, or as large as the function itself; either earns more patience.
+    """
+    error, rank = min(p.error for p in passes), passes[-1].rank
+    patience = 1 if noise is not None and near_noise(error, size, noise) else 2
+    if len(passes) <= patience or error < 0.7 * min(p.error for p in passes[:-patience]):
+        return False
+    if rank <= passes[-1 - patience].rank or error < ROUNDING_LEVEL * size or near_noise(error, size, noise):
+        return True
+    return rank >= (24 if noise is None or error < 30 * noise else 64)
+
+
+@dataclass
+class Cross:
+    """A cross of `tensor`. After `steps` has run, `train` is its result and `passes` knows its fibers."""
+
+    tensor: Tensor
+    rng: np.random.Generator
+    ranks: Ranks | None = None
+    tolerance: Tolerance = Tolerance()  # noqa: RUF009  (it is frozen)
+
+    def __post_init__(self) -> None:
+        self.passes = CrossPasses(self.tensor, self.rng)
+        self._most = bond_ranks(limits.RANK if self.ranks is None else self.ranks, self.tensor.shape)
+        self._continuous = any(axis.continuous for axis in self.tensor.grid.domain)
+        self._checks = min(CHECKS, max(self.tensor.meter.budget // 10, 1))
+        self._limit = self._first_limit()
+        self._cautious = False
+        self._noise: float | None = None
+        self.best_pass = 0
+        limits.require_memory("this cross", self.plan().memory)
+
+    def _cost(self, limit: int) -> float:
+        cost = pass_cost([min(rank, limit) for rank in self._most], self.tensor.shape)
+        return min(cost + self._checks, entry_count(self.tensor.shape)) + self._checks * self._continuous
+
+    def _first_limit(self) -> int:
+        budget = self.tensor.meter.left
+        choices = range(FIRST_RANK, 0, -1) if self.ranks is None else [max(self._most)]
+        for limit in choices:
+            if self._cost(limit) <= budget:
+                return limit
+        raise InputError(
+            f"a budget of {budget:,} is too small: a cross of rank {limit} on this grid takes about"
+            f" {self._cost(limit):,.0f} evaluations. Raise the budget, or use fit, which works with any"
+        )
+
+    def plan(self) -> Plan:
+        cost = self._cost(self._limit)
+        return Plan(int(cost), cost * (150 + len(self.tensor.shape)), exact=False)
+
+    def refine(self) -> Steps:
+        """The passes alone, with errors measured at the nodes."""
+        self.holdout = Holdout.draw(self.tensor, self.rng, self._checks)
+        self.train = TensorTrain.constant(self.tensor.shape, float(self.holdout.values.mean()))
+        self._size = rms(self.holdout.values)
+        try:
+            return (yield from self._refine())
+        except BudgetSpent:
+            return self._budget_stop()
+
+    def steps(self) -> Steps:
+        meter, reserve = self.tensor.meter, self._checks * self._continuous
+        meter.budget -= reserve
+        stop = yield from self.refine()
+        meter.budget += reserve
+        model = self.tensor.grid.model(self.train)
+        pairs = self.holdout.pairs(self.tensor.grid.projected(self.train))
+        if self._continuous:
+            pairs = between_nodes(self.tensor, model, self.rng, reserve)
+        error = rms(pairs[0] - pairs[1])
+        if stop.reason in ("tolerance", "precision") and error > max(self._target, ROUNDING_LEVEL * self._size):
+            stop = Stop("basis", "The cross converged at the nodes, but its polynomials err; raise degree.")
+        yield self._step(model, error)
+        missed = self.tolerance.requested and (not error <= self._target or stop.reason in ("zero", "unresolved"))
+        return stop._replace(held_out=pairs, spread=self.holdout.spread, missed=missed)
+
+    @property
+    def _target(self) -> float:
+        return self.tolerance.error(self._size, DEFAULT_RTOL)
+
+    def _step(self, model: Model, error: float) -> Step:
+        return Step(self.tensor.meter.spent, max(model.ranks), holdout_error=error, noise=self._noise, model=model)
+
+    def _budget_stop(self) -> Stop:
+        return Stop("budget", "The budget ended before the tolerance was reached; more evaluations should help.")
+
+    def _refine(self) -> Steps:
+        hints = self._nonzero_entry()
+        if not len(hints):
+            if self.holdout.exhaustive:
+                return Stop("tolerance", "The function is zero at every entry.")
+            return Stop(
+                "zero",
+                f"The function was zero at all {self.tensor.meter.spent:,} points tried, so the model is zero;"
+                " a small region where it is not would have been missed.",
+            )
+        history: list[Pass] = []
+        strictness = 0.5 / math.sqrt(len(self.tensor.shape))
+        while True:
+            ranks = [min(rank, self._limit) for rank in self._most]
+            train = self.passes.run(strictness * self._target, ranks, hints)
+            error = self._accept(train, len(history))
+            history.append(Pass(error, max(train.ranks)))
+            goal = max(self._target, PRECISION * self._size)
+            hints = self._missed_feature(train) if error <= goal else hints[:0]
+            if error <= goal and not len(hints) and self._confirmed(train, goal):
+                return self._converged(train)
+            yield self._step(self.tensor.grid.model(self.train), self.holdout.error(self.train))
+            if stop := self._exhausted(history, train, unresolved=bool(len(hints))):
+                return stop
+            if len(hints):
+                continue
+            if not self.passes.capped:
+                # The probes were content and the check is not: show the next pass where it errs.
+                strictness *= 0.3
+                hints = self._worst_entries(train)
+            elif self._limit >= max(self._most):
+                self.passes.turn()
+            elif not self._raise_limit():
+                return self._budget_stop()
+
+    def _accept(self, train: TensorTrain, number: int) -> float:
+        """Keep `train` if it is the best so far, and return its error."""
+        error = self.holdout.error(train)
+        if error <= 1e-3 * self._size:
+            # A sample misses the mass of a narrow peak; an accurate train does not.
+            self._size = max(self._size, train.rms())
+        if not number or error <= max(self.holdout.error(self.train), self._target):
+            self.train, self.best_pass = train, number
+        return error
+
+    def _converged(self, train: TensorTrain) -> Stop:
+        self._noise = 0.0
+        if self.ranks is None:
+            rounded = train.round(0.1 * self._target / self._size)
+            if rounded.ranks != train.ranks and self.holdout.error(rounded) <= self._target:
+                self.train = rounded
+        where = "every entry" if self.holdout.exhaustive else f"{len(self.holdout.values):,} fresh points"
+        if self.holdout.error(self.train) <= self._target:
+            return Stop("tolerance", f"The tolerance was reached, as checked on {where}.")
+        return Stop("precision", f"Machine precision was reached, as checked on {where}.")
+
+    def _exhausted(self, history: list[Pass], train: TensorTrain, unresolved: bool) -> Stop | None:
+        error = min(p.error for p in history)
+        at_ranks = self.passes.capped and self._limit >= max(self._most)
+        if unresolved:
+            if len(history) < MOST_PASSES and not (at_ranks and len(history) > 2):
+                return None
+            return Stop("unresolved", "The error is small at random points, but large at a narrow feature.")
+        if at_ranks and (len(history) >= 4 or (len(history) > 1 and history[-1].error > 0.7 * history[-2].error)):
+            return Stop("ranks", "The cross did what it can at these ranks; the rest is noise or needs higher ones.")
+        noise = self._roughness()
+        self._cautious = noise is not None and near_noise(error, self._size, noise)
+        if at_ranks or (not stalled(history, self._size, noise) and len(history) < MOST_PASSES):
+            return None
+        if error < ROUNDING_LEVEL * self._size:
+            return Stop("precision", "The error stopped falling at the level of rounding errors.")
+        if noise is not None and error > 30 * noise:
+            return Stop("stalled", "Higher ranks no longer lower the error; the function may not be of low rank.")
+        self._noise = noise
+        return Stop("noise", "The error stopped falling, as it does at the noise. als and fit average noise out.")
+
+    def _raise_limit(self) -> bool:
+        """Double the rank limit, or raise it a little near the noise, as far as the budget allows."""
+        meter = self.tensor.meter
+        left = meter.left if meter.limited else DEFAULT_BUDGET - meter.spent
+        for limit in range(self._limit + (2 if self._cautious else self._limit), self._limit, -1):
+            if self._cost(limit) - self._cost(self._limit) <= left:
+                self._limit = limit
+                return True
+        return False
+
+    def _confirmed(self, train: TensorTrain, goal: float) -> bool:
+        """A narrow success is checked again on more points, since errors hide in small regions."""
+        if self.holdout.exhaustive or self.holdout.error(train) <= max(goal / 100, 10 * PRECISION * self._size):
+            return True
+        count = min(max(500, self.tensor.meter.spent // 8), 20_000, self.tensor.meter.left)
+        if count > len(self.holdout.values):
+            self.holdout = Holdout.draw(self.tensor, self.rng, count)
+        estimate = sampled_error(self.holdout.residuals(train))
+        return estimate.value + 2 * estimate.standard_error * (not self.holdout.exhaustive) <= goal
+
+    def _worst_entries(self, train: TensorTrain) -> Array:
+        """The checks with the largest errors. They are spent by this, so new ones are drawn."""
+        worst = self.holdout.indices[np.argsort(-np.abs(self.holdout.residuals(train)))[:3]]
+        if not self.holdout.exhaustive:
+            self.holdout = Holdout.draw(self.tensor, self.rng, max(self._checks, len(self.holdout.values)))
+        return worst
+
+    def _nonzero_entry(self) -> Array:
+        """An entry to start from, as (1, d); or none, if a wider search too finds only zeros."""
+        indices, values = self.holdout.indices, self.holdout.values
+        last = np.array(self.tensor.shape) - 1
+        for attempt in range(8):
+            if np.fmax(np.abs(values), 0).any():
+                self._size = self._size or rms(values)
+                return indices[[np.nanargmax(np.abs(values))]]
+            count = min(self._checks << attempt, self.tensor.meter.left // 2)
+            if self.holdout.exhaustive or not count:
+                break
+            # Clouds around the diagonal and the corners, where hinges and indicators tend to live.
+            shares = self.rng.random((count, len(last)))
+            shares[::3] += (self.rng.random((len(shares[::3]), 1)) - shares[::3]) * 0.97
+            shares[1::3] = shares[1::3] > self.rng.random((len(shares[1::3]), 1))
+            indices = np.minimum((shares * (last + 1)).astype(np.int64), last)
+            values = self.tensor(indices)
+        return indices[:0]
+
+    def _missed_feature(self, train: TensorTrain) -> Array:
+        """Entries with large errors, found by climbing from checks whose tiny values are unexplained."""
+        residuals, values = np.abs(self.holdout.residuals(train)), np.abs(self.holdout.values)
+        suspects = np.flatnonzero((residuals > 0.5 * values) & (values > 0) & (not self.holdout.exhaustive))
+        found = []
+        for start in suspects[np.argsort(-values[suspects])[:3]]:
+            point = self.holdout.indices[[start]]
+            for axis in range(point.shape[1]):
+                errors = np.fmax(np.abs(self.tensor.fibers(point, axis) - train.fibers(point, axis)), 0)
+                point[0, axis] = errors.argmax()
+            if errors.max() > max(1000 * self._target, ROUNDING_LEVEL * abs(self.tensor(point)[0]), 0.1 * self._size):
+                found.append(point[0])
+        return np.array(found, dtype=np.int64).reshape(-1, len(self.tensor.shape))
+
+    def _roughness(self) -> float | None:
+        """The noise that high differences along the fibers show; None if all are too short to tell."""
+        levels = []
+        for axis, bundles in enumerate(self.passes.fibers):
+            if self.tensor.shape[axis] >= 8:
+                order = min(self.tensor.shape[axis] // 2, 8)
+                differences = np.diff(self.tensor.known_fibers(bundles[-1][:32], axis), order)
+                levels.append(rms(differences) / math.sqrt(math.comb(2 * order, order)))
+        finite = [level for level in levels if math.isfinite(level)]
+        return float(np.median(finite)) if finite else None

@@ -1,0 +1,63 @@
+"""Values that a model has never seen, and what they say about it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ttfit.errors import TTFitError
+from ttfit.model.model import Model
+from ttfit.solvers.grid import Tensor, all_indices
+from ttfit.tensor.linalg import Array, deviation, rms
+from ttfit.tensor.train import TensorTrain, entry_count
+
+
+class Estimate(NamedTuple):
+    value: float
+    standard_error: float
+
+
+def sampled_error(residuals: Array) -> Estimate:
+    """ε_P, equation (4) of the paper, with its standard error by the delta method."""
+    finite = residuals[np.isfinite(residuals)]
+    value = rms(finite)
+    if not value > 0:
+        return Estimate(value, 0.0)
+    return Estimate(value, value * float(np.std((finite / value) ** 2) / (2 * np.sqrt(len(finite)))))
+
+
+class Holdout(NamedTuple):
+    """Random entries of a tensor. On a grid so small that few are unseen, all of them."""
+
+    indices: Array
+    values: Array
+    exhaustive: bool = False
+
+    @classmethod
+    def draw(cls, tensor: Tensor, rng: np.random.Generator, count: int) -> "Holdout":
+        exhaustive = entry_count(tensor.shape) <= min(4 * count, tensor.meter.left)
+        indices = all_indices(tensor.shape) if exhaustive else tensor.grid.random_indices(rng, count)
+        values = tensor(indices)
+        if not (good := np.isfinite(values)).any():
+            raise TTFitError(f"the function failed or gave NaN at all of {len(values)} random points")
+        return cls(indices[good], values[good], exhaustive)
+
+    def residuals(self, train: TensorTrain) -> Array:
+        return self.values - train.at(self.indices)
+
+    def error(self, train: TensorTrain) -> float:
+        return rms(self.residuals(train))
+
+    def pairs(self, train: TensorTrain) -> tuple[Array, Array]:
+        return self.values, train.at(self.indices)
+
+    @property
+    def spread(self) -> float:
+        return deviation(self.values)
+
+
+def between_nodes(tensor: Tensor, model: Model, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
+    """Observed and predicted values at random points of the domain, which on continuous axes are no nodes."""
+    points = tensor.grid.domain.sample(rng, count)
+    values = tensor.meter(points)
+    good = np.isfinite(values)
+    return values[good], model.evaluate(points[good])

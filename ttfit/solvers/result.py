@@ -1,0 +1,188 @@
+"""What solvers yield and return, and the one driver that runs them."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
+
+from ttfit.errors import PoorFitWarning
+from ttfit.model.model import Model
+from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import serial_blas
+from ttfit.tensor.train import require_tolerances
+
+Function = Callable[[Array], Array]
+"""All that a solver knows of a function: coordinates (m, d) give values (m,), NaN where it failed."""
+
+# A model is poor when its error is this share of what a constant would leave.
+POOR_SHARE = 0.5
+# Sampled predictions kept in the model for its report.
+RECORDED_PAIRS = 1_000
+
+
+@dataclass(frozen=True)
+class Step:
+    """One row of the curve. Errors are root mean squares in the function's units, None where unknown."""
+
+    evaluations: int
+    max_rank: int
+    train_error: float | None = None
+    holdout_error: float | None = None
+    true_error: float | None = None
+    seconds: float = 0.0
+    fibers: int | None = None
+    sweep: int | None = None
+    noise: float | None = None
+    model: Model | None = field(default=None, repr=False, compare=False)
+
+    def row(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in CURVE_COLUMNS}
+
+
+CURVE_COLUMNS = (
+    *("evaluations", "seconds", "max_rank", "train_error", "holdout_error", "true_error"),
+    *("fibers", "sweep"),
+)
+
+
+class Stop(NamedTuple):
+    """Why a solver ended: a word for programs, a sentence for people, and what it found on the way."""
+
+    reason: str
+    sentence: str
+    held_out: tuple[Array, Array] | None = None  # observed and predicted values
+    spread: float | None = None  # the error that a constant model would have
+    missed: bool = False  # a requested tolerance was not reached
+    std: float | None = None  # the model's own error, where the held-out error includes noise
+    outliers: Array | None = None  # coordinates of the points that lost their weight
+
+
+Steps = Generator[Step, None, Stop]
+"""A solver: it yields steps, of which the last holds the result, and returns why it stopped."""
+
+
+class Plan(NamedTuple):
+    """What a job will take, known before it starts."""
+
+    evaluations: int
+    memory: float  # bytes
+    exact: bool  # else the evaluations are an estimate for the least that the job can take
+
+
+class Job(Protocol):
+    """A solver with its arguments checked. Nothing is evaluated until `steps` is iterated."""
+
+    def plan(self) -> Plan: ...
+
+    def steps(self) -> Steps: ...
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """A requested error of max(atol, rtol × the root mean square of the function)."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    def __post_init__(self) -> None:
+        require_tolerances(self.rtol, self.atol)
+
+    @property
+    def requested(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    def error(self, size: float, default_rtol: float = 0.0) -> float:
+        return max((self.rtol or 0.0) * size, self.atol or 0.0) if self.requested else default_rtol * size
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A model, how good it is, and why the work ended."""
+
+    model: Model
+    evaluations: int
+    train_error: float | None
+    holdout_error: float | None
+    true_error: float | None
+    noise: float | None
+    stop: str
+    reason: str
+    poor: bool
+    missed: bool
+    seconds: float
+    history: tuple[Step, ...] = field(repr=False)
+    outliers: Array | None = field(default=None, repr=False)
+    new_evaluations: int = 0
+    failed_evaluations: int = 0
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        return self.model.ranks
+
+
+def drive(
+    steps: Steps,
+    callback: Callable[[Step], object] | None = None,
+    true_error: Callable[[Model], float] | None = None,
+) -> Fit:
+    """Run a solver to its end, timing and scoring each step. Scoring and callbacks are off the clock."""
+    history: list[Step] = []
+    seconds = 0.0
+    while True:
+        began = time.perf_counter()
+        try:
+            with serial_blas():
+                step = next(steps)
+        except StopIteration as end:
+            return conclude(step, history, end.value)
+        seconds += time.perf_counter() - began
+        score = true_error(step.model) if true_error and step.model else None
+        step = replace(step, seconds=seconds, true_error=score)
+        history.append(replace(step, model=None))
+        if callback:
+            callback(step)
+
+
+def conclude(last: Step, history: list[Step], stop: Stop) -> Fit:
+    """The fit that ends with `last`. A poor model says so in its stop reason, its file and a warning."""
+    assert last.model is not None
+    error, sentence = last.train_error if last.holdout_error is None else last.holdout_error, stop.sentence
+    poor = False
+    if error is not None and stop.spread and stop.reason not in ("tolerance", "precision"):
+        poor = not error <= POOR_SHARE * stop.spread
+        if poor:
+            sentence += (
+                f" The model is poor: its error is {error / stop.spread:.0%} of the values'"
+                " standard deviation."
+            )
+            warnings.warn(sentence, PoorFitWarning, stacklevel=5)
+    record = {
+        **last.model.record,
+        **last.row(),
+        "noise": last.noise,
+        "stop": sentence,
+        "poor": poor,
+        "curve": [[step.evaluations, step.holdout_error, step.true_error] for step in history],
+        "held_out": [part[:RECORDED_PAIRS].tolist() for part in stop.held_out] if stop.held_out else None,
+    }
+    del record["seconds"]  # the same seed gives the same file
+    log_std = last.model.log_std
+    if log_std is None and error is not None and math.isfinite(error):
+        log_std = math.log(max(error if stop.std is None else stop.std, 1e-300))
+    return Fit(
+        model=last.model.annotated(log_std, record),
+        evaluations=last.evaluations,
+        train_error=last.train_error,
+        holdout_error=last.holdout_error,
+        true_error=last.true_error,
+        noise=last.noise,
+        stop=sentence,
+        reason=stop.reason,
+        poor=poor,
+        missed=stop.missed,
+        seconds=last.seconds,
+        history=tuple(history),
+        outliers=stop.outliers,
+    )

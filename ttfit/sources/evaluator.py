@@ -1,0 +1,244 @@
+"""The evaluation layer: to a solver, a plain function of coordinates that gives NaN where it fails.
+
+Behind that, it serves what the store knows, spreads the rest over workers, commits each result as it
+arrives, and retries failures. Values go back in the order asked, so a solver cannot tell how they came.
+"""
+
+import math
+import queue
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+
+from ttfit import limits
+from ttfit.errors import InputError, TTFitError
+from ttfit.model.domain import Domain
+from ttfit.sources.identity import fingerprint
+from ttfit.sources.pool import Pool
+from ttfit.sources.simulators import Command, PythonFunction, PythonSource, Simulator
+from ttfit.sources.store import Ledger, Store
+from ttfit.sources.worker import Outcome, failed
+from ttfit.tensor.linalg import Array
+
+RETRIES = 2
+# The run stops if this many points have failed for good and none has succeeded.
+FIRST_FAILURES = 10
+# Calls of a vectorised function are sized to last about this long, which is the most that a kill can lose.
+CALL_SECONDS = 0.5
+
+
+class EvaluationOptions(TypedDict, total=False):
+    vectorized: bool
+    workers: int
+    executor: Executor | None
+    store: str | Path | None
+    timeout: float | None
+    retries: int | None
+    version: object
+
+
+@dataclass
+class Counts:
+    new: int = 0  # points evaluated in this run, failed ones included
+    reused: int = 0
+    failed: int = 0
+
+
+class Evaluator:
+    """A context manager. Making one checks its arguments; entering it opens the store."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any] | Simulator,
+        domain: Domain,
+        *,
+        vectorized: bool = True,
+        workers: int = 1,
+        executor: Executor | None = None,
+        store: str | Path | None = None,
+        timeout: float | None = None,
+        retries: int | None = None,
+        version: object = None,
+    ) -> None:
+        self.simulator = _as_simulator(function, domain, vectorized)
+        if timeout is not None and not 0 < timeout < 1e6:
+            raise InputError(f"timeout must be a positive number of seconds below a million, not {timeout!r}")
+        self._workers = limits.whole_number("workers", workers, 1, limits.WORKERS)
+        self._pool = Pool(self.simulator, self._workers, executor, timeout)
+        # A bare function in this process is called once a point, so that the budget bounds its calls.
+        self._direct = self._pool.inline and store is None
+        usual = 0 if self._direct else RETRIES
+        self._retries = limits.whole_number("retries", usual if retries is None else retries, 0, 100)
+        self._domain, self._path, self._version = domain, store, version
+        self._store: Store | None = None
+        self.ledger: Ledger | None = None
+        self.counts = Counts()
+        self.on_progress: Callable[[], None] = lambda: None
+        self.last_error: str | None = None
+        self._call_size = 2
+        self._succeeded, self._first_failures = False, 0
+        self._given_up: set[bytes] = set()
+
+    def __enter__(self) -> "Evaluator":
+        if self._path is not None:
+            self._store = Store(self._path)
+            self.ledger = self._store.register(self._fingerprint(), str(self.simulator), self._domain)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._pool.close()
+        if self._store and self.ledger:
+            try:
+                if isinstance(self.simulator, PythonFunction) and kind in (None, KeyboardInterrupt):
+                    # A function that keeps state, such as a count of its calls, is still the same function.
+                    self.ledger.also_known_as(self._fingerprint())
+            finally:
+                self._store.close()
+
+    def _fingerprint(self) -> str:
+        return fingerprint(self.simulator, self._domain.names, self._version)
+
+    def __call__(self, coordinates: Array) -> Array:
+        if self.ledger is None:
+            return self._evaluate(coordinates, [], np.zeros(len(coordinates), dtype=bool))
+        self.ledger.refresh()
+        keys, known = self.ledger.keys(coordinates), self.ledger.known
+        new = {
+            key: row
+            for row, key in enumerate(keys)
+            if math.isnan(known.get(key, math.nan)) and key not in self._given_up
+        }
+        self.counts.reused += len(keys) - len(new)
+        failed_before = np.array([key in known for key in new], dtype=bool)
+        values = self._evaluate(coordinates[list(new.values())], list(new), failed_before)
+        known.update(zip(new, values.tolist()))
+        self._given_up.update(key for key, lost in zip(new, np.isnan(values)) if lost)
+        self.on_progress()
+        return np.array([known[key] for key in keys])
+
+    def _evaluate(self, coordinates: Array, keys: list[bytes], failed_before: Array) -> Array:
+        # An earlier run's failure may have been a passing fault, so it gets one more attempt.
+        batch = _Batch(self._domain.decode(coordinates), keys, failed_before, np.where(failed_before, 0, self._retries))
+        pending: dict[Future[Outcome], Array] = {}
+        finished: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
+        try:
+            while pending or batch.remaining:
+                while batch.remaining and len(pending) < self._capacity():
+                    rows = batch.take(self._task_size(len(coordinates)))
+                    points = batch.points[rows]
+                    future = self._pool.submit(points if self.simulator.vectorized else points.tolist())
+                    pending[future] = rows
+                    future.add_done_callback(finished.put)
+                arrived = [finished.get()]
+                arrived += [finished.get() for _ in range(finished.qsize())]
+                self._settle(batch, arrived, pending)
+                if not self._succeeded and self._first_failures >= FIRST_FAILURES:
+                    raise TTFitError(f"the first {FIRST_FAILURES} evaluations of {self.simulator} all failed. The last:\n{self.last_error}")
+        except KeyboardInterrupt:
+            self._settle(batch, [future for future in pending if future.done()], pending)
+            raise
+        finally:
+            for future in pending:
+                future.cancel()
+        return batch.values
+
+    def _capacity(self) -> int:
+        """Until something has worked, an executor is not flooded with what may all fail."""
+        return self._pool.capacity if self._succeeded else min(self._pool.capacity, max(self._workers, 32))
+
+    def _task_size(self, count: int) -> int:
+        share = -(-count // min(self._pool.capacity, max(self._workers, 16)))
+        if isinstance(self.simulator, Command):
+            return min(self.simulator.batch or 1, share)
+        if not self.simulator.vectorized:
+            return 1
+        return count if self._direct else min(self._call_size, max(share, 64 * (self._call_size > 4_096)))
+
+    def _settle(self, batch: "_Batch", arrived: list[Future[Outcome]], pending: dict[Future[Outcome], Array]) -> None:
+        """Commit what arrived, then queue its failures again or give them up."""
+        results = [(pending[future], _outcome(future, pending[future])) for future in arrived]
+        if self.ledger:
+            self.ledger.add([row for rows, outcome in results for row in _records(batch.keys, rows, outcome)])
+        for future in arrived:
+            del pending[future]
+        for rows, outcome in results:
+            values = np.asarray(outcome.values, dtype=float)
+            good = np.isfinite(values)
+            batch.values[rows[good]] = values[good]
+            self.counts.new += int(good.sum())
+            if good.any():
+                self._succeeded = True
+                affordable = int(CALL_SECONDS * len(rows) / max(outcome.seconds, 1e-9))
+                self._call_size = max(1, min(affordable, max(self._call_size, 8 * len(rows)), 2**16))
+            if not good.all():
+                self.last_error = outcome.error or "not finite"
+                self._retry(batch, rows[~good], blame_known=len(rows) == 1 or good.any() or outcome.error is None)
+        self.on_progress()
+
+    def _retry(self, batch: "_Batch", rows: Array, blame_known: bool) -> None:
+        if not blame_known:
+            # One point may have brought down the whole call: find out by trying each alone.
+            batch.again.extendleft(rows[::-1, None])
+            return
+        spent = batch.retries[rows] == 0
+        batch.retries[rows] -= 1
+        if not spent.all():
+            batch.again.appendleft(rows[~spent])
+        self.counts.new += int(spent.sum())
+        self.counts.failed += int(spent.sum())
+        self._first_failures += int((spent & ~batch.failed_before[rows]).sum())
+
+
+class _Batch:
+    """The points of one call that still need a value."""
+
+    def __init__(self, points: Array, keys: list[bytes], failed_before: Array, retries: Array) -> None:
+        self.points, self.keys, self.failed_before, self.retries = points, keys, failed_before, retries
+        self.values = np.full(len(points), np.nan)
+        self.again: deque[Array] = deque()
+        self._next = 0
+
+    @property
+    def remaining(self) -> bool:
+        return bool(self.again) or self._next < len(self.points)
+
+    def take(self, size: int) -> Array:
+        if self.again:
+            return self.again.popleft()
+        start, self._next = self._next, min(self._next + size, len(self.points))
+        return np.arange(start, self._next)
+
+
+def _outcome(future: Future[Outcome], rows: Array) -> Outcome:
+    try:
+        return future.result()
+    except InputError:
+        raise
+    except BrokenExecutor as error:
+        raise TTFitError(f"the executor broke down: {error}") from error
+    except (Exception, CancelledError) as error:
+        return failed(rows, 0.0, f"the worker was lost: {type(error).__name__}: {error}")
+
+
+def _records(keys: list[bytes], rows: Array, outcome: Outcome) -> list[tuple[bytes, float | None, float, str | None]]:
+    seconds, error = outcome.seconds / len(rows), outcome.error or "not finite"
+    return [
+        (keys[row], value, seconds, None) if math.isfinite(value) else (keys[row], None, seconds, error)
+        for row, value in zip(rows.tolist(), map(float, outcome.values))
+    ]
+
+
+def _as_simulator(function: Any, domain: Domain, vectorized: bool) -> Simulator:
+    names = tuple(domain.names) if domain.named else None
+    if isinstance(function, Command):
+        return function.taking(domain.names)
+    if isinstance(function, PythonSource):
+        return PythonSource(function.target, function.folder.resolve(), vectorized, names)
+    if not callable(function):
+        raise InputError(f"the function must be callable, not {function!r:.80}")
+    return PythonFunction(function, vectorized, names)

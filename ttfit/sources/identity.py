@@ -1,0 +1,159 @@
+"""A fingerprint that changes when a simulator does, so that the store never serves it old values."""
+
+import ast
+import hashlib
+import importlib.machinery
+import io
+import pickle
+import shutil
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ttfit.sources.simulators import Command, PythonFunction, PythonSource, Simulator
+
+_INSTALLED = tuple({sysconfig.get_path(kind) for kind in ("stdlib", "platstdlib", "purelib", "platlib")})
+
+
+def fingerprint(simulator: Simulator, names: Sequence[str], version: object) -> str:
+    digest = hashlib.sha256(repr((list(names), None if version is None else str(version))).encode())
+    if isinstance(simulator, PythonFunction):
+        digest.update(_ByContent.dumps(simulator.function))
+        return digest.hexdigest()
+    if isinstance(simulator, Command):
+        digest.update(repr(simulator.words).encode())
+        files = list(_command_files(simulator))
+    else:
+        digest.update(simulator.target.encode())
+        files = list(_source_files(simulator))
+    for file in files:
+        with open(file, "rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _source_files(source: PythonSource) -> Iterator[Path]:
+    if source.file:
+        return _with_imports([source.file], [source.file.parent])
+    return _module_files(source.module, source.folder)
+
+
+def _module_files(module: str, folder: Path) -> Iterator[Path]:
+    """A module's file, wherever it is installed, and what it imports from its own package or from `folder`."""
+    for root in (folder, *map(Path, sys.path)):
+        if files := _resolve(module, root):
+            return _with_imports(files, [folder, root], within=None if root == folder else module.split(".")[0])
+    return iter(())
+
+
+def _command_files(command: Command) -> Iterator[Path]:
+    words = command.words
+    if "/" not in words[0] and (program := shutil.which(words[0])):
+        yield Path(program)
+    for before, word in zip(["", *words], words):
+        if before == "-m" and all(map(str.isidentifier, word.split("."))):
+            yield from _module_files(word, command.folder)
+        # A file may be a word, the value of --option=, or part of a line for a shell.
+        for text in dict.fromkeys([word, word.partition("=")[2], *word.split()]):
+            if len(text) < 1_000 and len(Path(text).name) < 200 and (file := command.folder / text).is_file():
+                yield from _with_imports([file], [file.parent])
+
+
+def _resolve(module: str, root: Path) -> list[Path]:
+    """The files under `root` that importing a dotted name would run."""
+    files, path = [], [str(root)]
+    for part in filter(None, module.split(".")):
+        spec = importlib.machinery.PathFinder.find_spec(part, path)
+        if spec is None:
+            break
+        files += [Path(spec.origin)] if spec.origin else []
+        path = [str(Path(path[0]) / part)]
+    return files
+
+
+def _with_imports(files: list[Path], roots: list[Path], within: str | None = None) -> Iterator[Path]:
+    """The files, and those under `roots` that they import, even inside a function."""
+    seen = dict.fromkeys(files)
+    pending = list(files)
+    while pending:
+        yield (file := pending.pop())
+        try:
+            tree = ast.parse(file.read_bytes() if file.suffix == ".py" else "")
+        except (SyntaxError, ValueError):
+            continue  # running it will say so
+        for node in ast.walk(tree):
+            if not isinstance(node, ast.Import | ast.ImportFrom):
+                continue
+            level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
+            for alias in node.names:
+                name = f"{package}.{alias.name}".strip(".")
+                places = roots if within in (None, name.split(".")[0]) else roots[:1]
+                for root in file.resolve().parents[level - 1 : level] if level else places:
+                    new = [found for found in _resolve(name, root) if found not in seen]
+                    seen.update(dict.fromkeys(new))
+                    pending += new
+
+
+def _is_installed(item: Any) -> bool:
+    module = item if isinstance(item, types.ModuleType) else sys.modules.get(getattr(item, "__module__", ""))
+    if module is None or module.__name__ == "__main__":
+        return False
+    return (getattr(module, "__file__", None) or _INSTALLED[0]).startswith(_INSTALLED)
+
+
+class _ByContent(pickle.Pickler):
+    """Pickles the user's own functions, classes and modules by their code and the values that they use."""
+
+    def __init__(self, stream: io.BytesIO, seen: dict[int, Any]) -> None:
+        super().__init__(stream, protocol=4)
+        self._seen = seen
+
+    @classmethod
+    def dumps(cls, item: Any, seen: dict[int, Any] | None = None) -> bytes:
+        stream = io.BytesIO()
+        try:
+            cls(stream, {} if seen is None else seen).dump(item)
+        except Exception:  # a lock, a socket: what came before it and its type are all that can be told
+            stream.write(type(item).__qualname__.encode())
+        return hashlib.sha256(stream.getvalue()).digest()
+
+    def persistent_id(self, item: Any) -> Any:
+        if isinstance(item, set | frozenset):
+            return b"".join(sorted(self.dumps(member, self._seen) for member in item))
+        if type(item) is str:
+            return item.encode(errors="surrogatepass")  # pickle's memo would tell equal strings apart
+        if not isinstance(item, types.FunctionType | types.CodeType | types.ModuleType | type):
+            return None
+        name = getattr(item, "__qualname__", getattr(item, "__name__", ""))
+        if id(item) in self._seen:
+            return name.encode()
+        self._seen[id(item)] = item
+        return name.encode() + b"".join(self.dumps(part, self._seen) for part in _parts(item))
+
+
+def _parts(item: Any) -> list[Any]:
+    if isinstance(item, types.CodeType):
+        return [item.co_code, item.co_names, *item.co_consts]
+    if isinstance(item, types.FunctionType):
+        captured = [cell.cell_contents for cell in item.__closure__ or () if cell != types.CellType()]
+        if _is_installed(item) and "<" not in item.__qualname__:
+            return captured
+        used = [item.__globals__[name] for name in _names(item.__code__) if name in item.__globals__]
+        return [item.__code__, item.__defaults__, item.__kwdefaults__, *captured, *used]
+    if _is_installed(item):
+        return []
+    if isinstance(item, types.ModuleType):
+        file = Path(item.__file__ or "")
+        return [path.read_bytes() for path in _with_imports([file], [file.parent])]
+    members = [getattr(member, "__func__", getattr(member, "fget", member)) for member in vars(item).values()]
+    return [*item.__bases__, *(m for m in members if isinstance(m, types.FunctionType | int | float | tuple))]
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names(constant)

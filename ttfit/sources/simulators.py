@@ -1,0 +1,221 @@
+"""The kinds of function that users bring: a Python callable, a Python file or module, and a program.
+
+Each has `run(points)`, which returns one number a point or raises. Worker processes import this module,
+so it imports nothing heavy. Points come as an array for a vectorised function, and else as lists.
+"""
+
+import csv
+import importlib
+import importlib.util
+import io
+import math
+import os
+import pickle
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ttfit.errors import InputError, suggestion
+
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+# Fortran writes 1.0D+03, and drops the letter when the exponent has three digits.
+_FORTRAN = re.compile(r"([+-]?\d*\.\d*|[+-]?\d+(?=[dD]))(?:[dD]([+-]?\d+)|([+-]\d{3}))")
+_OUTPUT_TAIL = 2**16
+
+
+class Failure(Exception):
+    """An evaluation failed in a way that its message fully describes."""
+
+
+@dataclass(frozen=True)
+class PythonFunction:
+    function: Callable[..., Any]
+    vectorized: bool = True
+    names: Sequence[str] | None = None  # set if the axes have names
+
+    def __str__(self) -> str:
+        return getattr(self.function, "__qualname__", type(self.function).__name__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lambdas and closures reach other processes too."""
+        import cloudpickle
+
+        return _unpickled, (cloudpickle.dumps(self.function), self.vectorized, self.names)
+
+    def run(self, points: Any) -> Any:
+        import numpy as np
+
+        if self.vectorized:
+            return _numbers(self.function(points), len(points), f"{self}, given points of shape {points.shape},")
+        (point,) = points
+        if self.names is not None:
+            value = self.function(**dict(zip(self.names, point)))
+        else:
+            value = self.function(np.array(point, dtype=object if any(isinstance(x, str) for x in point) else float))
+        return _numbers(math.nan if value is None else value, 1, f"{self}, given one point,")
+
+
+def _unpickled(function: bytes, vectorized: bool, names: Sequence[str] | None) -> PythonFunction:
+    return PythonFunction(pickle.loads(function), vectorized, names)
+
+
+def _numbers(result: Any, count: int, who: str) -> Any:
+    import numpy as np
+
+    try:
+        if result is None or np.iscomplexobj(result):
+            raise TypeError
+        values = np.ma.filled(result.astype(float), np.nan) if np.ma.isMA(result) else np.array(result, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{who} must return real numbers, not {result!r:.80}") from None
+    if values.shape not in ((count,), (count, 1)) and (count, values.shape) != (1, ()):
+        raise InputError(
+            f"{who} returned shape {values.shape}; expected shape ({count},)."
+            " If it takes one point at a time, set vectorized to false"
+        )
+    return values.reshape(count)
+
+
+@dataclass(frozen=True)
+class PythonSource:
+    """`file.py:name` or `package.module:name`, imported in the process that evaluates it."""
+
+    target: str
+    folder: Path
+    vectorized: bool = True
+    names: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.module or not self.target.rpartition(":")[2].isidentifier():
+            raise InputError(f"write python as file.py:name or package.module:name, not {self.target!r}")
+        if self.file and not self.file.is_file():
+            raise InputError(f"{self.file}: no such file")
+
+    def __str__(self) -> str:
+        return self.target
+
+    @property
+    def module(self) -> str:
+        return self.target.rpartition(":")[0]
+
+    @property
+    def file(self) -> Path | None:
+        return self.folder / self.module if self.module.endswith(".py") else None
+
+    def prepare(self) -> None:
+        _imported(self)
+
+    def run(self, points: Any) -> Any:
+        return PythonFunction(_imported(self), self.vectorized, self.names).run(points)
+
+
+@cache
+def _imported(source: PythonSource) -> Callable[..., Any]:
+    os.chdir(source.folder)
+    sys.path.insert(0, str(source.file.parent if source.file else source.folder))
+    # Python trusts cached bytecode whose source has the same size and second; a quick edit has both.
+    sys.dont_write_bytecode = True
+    try:
+        if source.file:
+            spec = importlib.util.spec_from_file_location(source.file.stem, source.file)
+            assert spec is not None and spec.loader is not None
+            module = sys.modules.setdefault(source.file.stem, importlib.util.module_from_spec(spec))
+            if module.__spec__ is not spec:
+                module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+        else:
+            module = importlib.import_module(source.module)
+    except Exception as error:
+        raise InputError(f"importing {source.module} failed: {type(error).__name__}: {error}") from error
+    name = source.target.rpartition(":")[2]
+    if not callable(function := getattr(module, name, None)):
+        known = [key for key, value in vars(module).items() if callable(value)]
+        raise InputError(f"{source.module} has no function {name!r}; {suggestion(name, known)}")
+    return function
+
+
+@dataclass(frozen=True)
+class Command:
+    """A program, run without a shell. With `batch`, it reads that many points at most as CSV on stdin."""
+
+    line: str | Sequence[str]
+    folder: Path = field(default_factory=Path.cwd)
+    batch: int | None = None
+    names: Sequence[str] = ()
+    vectorized = False
+
+    def __str__(self) -> str:
+        return self.line if isinstance(self.line, str) else shlex.join(self.line)
+
+    @property
+    def words(self) -> list[str]:
+        try:
+            words = shlex.split(self.line) if isinstance(self.line, str) else list(self.line)
+        except ValueError as error:
+            raise InputError(f"the command cannot be split into words: {error}") from error
+        if not words:
+            raise InputError("the command is empty")
+        return words
+
+    def taking(self, names: Sequence[str]) -> "Command":
+        """The command for axes of these names, once its placeholders are known to match them."""
+        used = [match[1] for word in self.words for match in _PLACEHOLDER.finditer(word) if match[1] is not None]
+        for name in used:
+            if self.batch:
+                raise InputError(f"a batch command reads its points from standard input, so {{{name}}} has no value")
+            if name not in names:
+                raise InputError(f"no axis is named {name!r}; {suggestion(name, names)} (write {{{{ for a brace)")
+        if not self.batch and (unused := [name for name in names if name not in used]):
+            raise InputError(f"the command never receives {unused[0]!r}; add {{{unused[0]}}} to it")
+        return replace(self, names=tuple(names), folder=Path(self.folder).resolve())
+
+    def arguments(self, point: Sequence[Any]) -> list[str]:
+        texts = dict(zip(self.names, map(as_text, point)))
+        return [_PLACEHOLDER.sub(lambda m: m[0][0] if m[1] is None else texts[m[1]], word) for word in self.words]
+
+    def run(self, points: Sequence[Sequence[Any]]) -> list[float]:
+        table = io.StringIO()
+        if self.batch:
+            csv.writer(table, lineterminator="\n").writerows([self.names, *(map(as_text, p) for p in points)])
+        arguments = self.arguments(points[0])
+        # A file, unlike a pipe, needs no memory and is not held open by a child left in the background.
+        with tempfile.TemporaryFile() as output:
+            try:
+                status = subprocess.run(arguments, cwd=self.folder, input=table.getvalue().encode(), stdout=output)
+            except OSError as error:
+                raise Failure(f"{shlex.join(arguments)} could not start: {error.strerror}") from None
+            output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_TAIL - 256 * len(points), 0))
+            lines = [line.strip() for line in output.read().decode(errors="replace").splitlines() if line.strip()]
+        printed = "\n".join(lines[-5:])[-500:]
+        if status.returncode:
+            raise Failure(f"{shlex.join(arguments)} ended with status {status.returncode}\n{printed}".strip())
+        values = [parse_number(line) for line in lines[-len(points) - bool(self.batch) :]]
+        if self.batch and len(values) > len(points) and values.pop(0) is not None:
+            raise Failure(f"{shlex.join(arguments)} printed more numbers than the {len(points)} points it was given")
+        if len(values) < len(points) or None in values:
+            raise Failure(f"{shlex.join(arguments)} did not end its output with one number a point:\n{printed}")
+        return [value for value in values if value is not None]
+
+
+Simulator = PythonFunction | PythonSource | Command
+
+
+def as_text(value: Any) -> str:
+    """A category as it is; a number with every digit, and a whole one so that int() reads it too."""
+    return value if isinstance(value, str) else repr(float(value)).removesuffix(".0")
+
+
+def parse_number(text: str) -> float | None:
+    if fortran := _FORTRAN.fullmatch(text):
+        text = f"{fortran[1]}e{fortran[2] or fortran[3]}"
+    try:
+        return float(text)
+    except ValueError:
+        return None

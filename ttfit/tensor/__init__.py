@@ -1,0 +1,1 @@
+"""The train, its algebra and the compiled loops."""

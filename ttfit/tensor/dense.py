@@ -1,0 +1,100 @@
+"""Decompositions of arrays small enough to hold: TT-SVD, maxvol and the matrix skeleton."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import ArrayLike
+
+from ttfit import limits
+from ttfit.errors import InputError
+from ttfit.tensor import gauge
+from ttfit.tensor.linalg import EPSILON, Array, kept_rank, qr, svd
+from ttfit.tensor.threads import chunks, serial_blas, spread
+from ttfit.tensor.train import Ranks, TensorTrain, bond_ranks, real_array, require_tolerances
+
+
+def tt_svd(tensor: ArrayLike, *, rtol: float = 0.0, atol: float = 0.0, ranks: Ranks | None = None) -> TensorTrain:
+    """The train within max(rtol·norm, atol) of a dense tensor, by one truncated SVD a bond."""
+    require_tolerances(rtol, atol)
+    dense = _finite(tensor, "the tensor")
+    most = bond_ranks(ranks, dense.shape)
+    rest, exponent = gauge.normalised(dense)
+    size = float(np.linalg.norm(rest))
+    allowed = max(rtol * size, gauge.times_power_of_two(atol, -exponent))
+    tolerance = max(allowed / math.sqrt(max(dense.ndim - 1, 1)), 16 * EPSILON * size)
+    cores, rank = [], 1
+    with serial_blas():
+        for k, nodes in enumerate(dense.shape[:-1]):
+            unfolding = rest.reshape(rank * nodes, -1)
+            left, values, _ = svd(_narrowed(unfolding))
+            rank = kept_rank(values, tolerance, most[k + 1])
+            cores.append(left[:, :rank].reshape(-1, nodes, rank))
+            rest = left[:, :rank].T @ unfolding
+    return TensorTrain(gauge.rescaled([*cores, rest.reshape(rank, -1, 1)], exponent))
+
+
+def _narrowed(matrix: Array) -> Array:
+    """A matrix with the same left singular vectors and values, by QR of blocks that fit in cache."""
+    width = max(8 * len(matrix), 32_768 // len(matrix))
+    while matrix.shape[1] > 2 * len(matrix):
+        blocks = [matrix[:, part].T for part in chunks(matrix.shape[1], width)]
+        matrix = np.vstack(spread(lambda block: np.linalg.qr(block, mode="r"), blocks)).T
+    return matrix
+
+
+def maxvol(matrix: ArrayLike, *, bound: float = 1.01) -> Array:
+    """r rows of a tall (n, r) matrix that express every other row with coefficients within `bound`."""
+    tall = _finite(matrix, "the matrix")
+    if tall.ndim != 2 or len(tall) < tall.shape[1]:
+        raise InputError(f"maxvol needs a matrix with at least as many rows as columns, not {tall.shape}")
+    # An orthonormal basis has the same best rows, and full rank even if the matrix has not.
+    basis = qr(gauge.normalised(tall)[0])[0]
+    rows = scipy.linalg.qr(basis.T, mode="r", pivoting=True)[1][: basis.shape[1]].astype(np.int64)
+    return swap_rows(np.linalg.solve(basis[rows].T, basis.T).T, rows, bound)[1]
+
+
+def swap_rows(coefficients: Array, rows: Array, bound: float) -> tuple[Array, Array]:
+    """Exchange chosen rows until no coefficient exceeds `bound`. Each exchange grows the volume."""
+    coefficients, rows = coefficients.copy(), rows.copy()
+    while True:
+        row, column = np.unravel_index(np.abs(coefficients).argmax(), coefficients.shape)
+        if abs(coefficients[row, column]) <= max(bound, 1 + 1e-9):
+            return coefficients, rows
+        change = coefficients[row].copy()
+        change[column] -= 1
+        coefficients -= np.outer(coefficients[:, column] / coefficients[row, column], change)
+        rows[column] = row
+
+
+class Skeleton(NamedTuple):
+    """M ≈ left @ right, with left = M[:, columns] and right = M[rows, columns]⁻¹ M[rows]."""
+
+    rows: Array
+    columns: Array
+    left: Array
+    right: Array
+
+
+def skeleton(matrix: ArrayLike, rank: int) -> Skeleton:
+    """The skeleton decomposition, with rows and columns chosen by alternating maxvol."""
+    dense = _finite(matrix, "the matrix")
+    if dense.ndim != 2:
+        raise InputError(f"a skeleton needs a matrix, not an array of shape {dense.shape}")
+    rank = limits.whole_number("rank", rank, 1, min(dense.shape))
+    columns = scipy.linalg.qr(gauge.normalised(dense)[0], mode="r", pivoting=True)[1][:rank]
+    for _ in range(3):
+        rows = maxvol(dense[:, columns])
+        columns = maxvol(dense[rows].T)
+    right = np.linalg.lstsq(dense[np.ix_(rows, columns)], dense[rows], rcond=None)[0]
+    return Skeleton(rows, columns, dense[:, columns], right)
+
+
+def _finite(values: ArrayLike, name: str) -> Array:
+    array = real_array(values, name)
+    if array.ndim == 0 or array.size == 0:
+        raise InputError(f"{name} is empty")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds {np.count_nonzero(~np.isfinite(array)):,} NaN or infinite values")
+    return array

@@ -1,0 +1,67 @@
+"""Moving the weight of a train between its cores without changing the tensor.
+
+Norms of long trains overflow, so sweeps divide powers of two out as they go and carry the exponent.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ttfit.tensor.linalg import Array, qr
+
+
+def normalised(array: Array) -> tuple[Array, int]:
+    """(a, e) with array = a·2^e and the largest entry of a in [1/2, 1)."""
+    exponent = math.frexp(float(np.abs(array).max()))[1]
+    return np.ldexp(array, -exponent), exponent
+
+
+def mirrored(cores: Sequence[Array]) -> list[Array]:
+    """The same train read from the other end."""
+    return [core.transpose(2, 1, 0) for core in reversed(cores)]
+
+
+def from_left(matrix: Array, core: Array) -> Array:
+    return (matrix @ core.reshape(len(core), -1)).reshape(len(matrix), core.shape[1], -1)
+
+
+def split(core: Array) -> tuple[Array, Array]:
+    """A left-orthogonal core, and the matrix that it hands to its right neighbour."""
+    orthogonal, rest = qr(core.reshape(-1, core.shape[2]))
+    return orthogonal.reshape(*core.shape[:2], -1), rest
+
+
+def left_orthogonal(cores: Sequence[Array]) -> tuple[list[Array], int]:
+    """Cores of the tensor divided by 2^e, all but the last left-orthogonal, and e."""
+    result = []
+    centre, exponent = normalised(cores[0])
+    for core in cores[1:]:
+        orthogonal, rest = split(centre)
+        result.append(orthogonal)
+        centre, shift = normalised(from_left(rest, core))
+        exponent += shift
+    return [*result, centre], exponent
+
+
+def right_orthogonal(cores: Sequence[Array]) -> tuple[list[Array], int]:
+    result, exponent = left_orthogonal(mirrored(cores))
+    return mirrored(result), exponent
+
+
+def rescaled(cores: Sequence[Array], exponent: int) -> list[Array]:
+    """Cores of the tensor times 2^exponent, with the factor shared evenly so that none overflows."""
+    share, extra = divmod(exponent, len(cores))
+    return [np.ldexp(core, share + (k < extra)) for k, core in enumerate(cores)]
+
+
+def centred_first(cores: Sequence[Array]) -> list[Array]:
+    """Right-orthogonal cores with the whole weight in the first, for trains of moderate norm."""
+    result, exponent = right_orthogonal(cores)
+    return [np.ldexp(result[0], exponent), *result[1:]]
+
+
+def times_power_of_two(value: float, exponent: float) -> float:
+    """value·2^exponent, infinite where that overflows."""
+    with np.errstate(over="ignore"):
+        return float(np.ldexp(value * 2 ** (exponent % 1), math.floor(exponent)))

@@ -1,0 +1,74 @@
+"""Small dense factorisations that survive extreme scales and LAPACK's rare failures."""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import NDArray
+from scipy.linalg import lapack
+
+from ttfit.errors import TTFitError
+
+Array = NDArray[Any]
+EPSILON = float(np.finfo(float).eps)
+
+
+def rms(values: Array) -> float:
+    """Root mean square of the finite values, without overflow; NaN if there are none."""
+    values = values[np.isfinite(values)]
+    if values.size == 0:
+        return float("nan")
+    largest = float(np.abs(values).max())
+    return largest * float(np.sqrt(np.mean((values / largest) ** 2))) if largest else 0.0
+
+
+def deviation(values: Array) -> float:
+    """Standard deviation of the finite values, without overflow."""
+    finite = values[np.isfinite(values)]
+    return rms(finite - finite.mean()) if finite.size else float("nan")
+
+
+def qr(matrix: Array) -> tuple[Array, Array]:
+    """Thin QR. LAPACK is called directly because the wrappers cost more than a core's factorisation."""
+    rank = min(matrix.shape)
+    workspace = 64 * matrix.shape[1]
+    packed, reflectors, _, _ = lapack.dgeqrf(matrix, lwork=workspace)
+    return lapack.dorgqr(packed[:, :rank], reflectors, lwork=workspace)[0], np.triu(packed[:rank])
+
+
+def svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """Thin SVD, by the slower QR iteration where divide and conquer fails to converge."""
+    try:
+        return np.linalg.svd(matrix, full_matrices=False)
+    except np.linalg.LinAlgError:
+        try:
+            return scipy.linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
+        except (np.linalg.LinAlgError, ValueError) as error:
+            raise TTFitError(f"the SVD of a {matrix.shape} matrix failed: {error}") from error
+
+
+def kept_rank(singular_values: Array, tolerance: float, most: int) -> int:
+    """The least rank whose dropped singular values have a norm within `tolerance`."""
+    tails = np.sqrt(np.cumsum(singular_values[::-1] ** 2))
+    return max(1, min(most, int(np.count_nonzero(tails > tolerance))))
+
+
+def solve_positive(matrix: Array, right: Array) -> Array:
+    """Solve a symmetric system that is positive definite up to rounding."""
+    _, solution, failed = lapack.dposv(matrix.T, right, lower=1)
+    return np.linalg.lstsq(matrix, right, rcond=None)[0] if failed else solution
+
+
+def invert_positive(matrix: Array) -> tuple[Array, float]:
+    """Inverse and log-determinant of a symmetric matrix that is positive definite up to rounding."""
+    factor, failed = lapack.dpotrf(matrix.T, lower=1)
+    if failed:
+        scale = np.sqrt(np.abs(np.diag(matrix))) + 1e-150
+        values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
+        values = np.maximum(values, len(values) * EPSILON)
+        vectors = vectors / scale[:, None]
+        return (vectors / values) @ vectors.T, float(np.log(values).sum() + 2 * np.log(scale).sum())
+    lower = lapack.dpotri(factor, lower=1)[0]
+    inverse = lower + lower.T
+    inverse.flat[:: len(inverse) + 1] *= 0.5
+    return inverse, 2 * float(np.log(factor.diagonal()).sum())

@@ -1,0 +1,275 @@
+"""The tensor train T[i₁, …, i_d] = G₁[:, i₁, :] G₂[:, i₂, :] ⋯ G_d[:, i_d, :] and its algebra."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from numbers import Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ttfit import limits
+from ttfit.errors import InputError
+from ttfit.tensor import gauge
+from ttfit.tensor.linalg import EPSILON, Array, kept_rank, svd
+from ttfit.tensor.threads import chunks, serial_blas, spread
+
+Ranks = int | Sequence[int]
+
+# Neighbouring cores are multiplied out for `at` while the product stays this small, and so in cache.
+_MERGED_ENTRIES = 24_000
+
+
+class TensorTrain:
+    """An immutable tensor train. Cores have shape (r, n, r'), as in teneva, tntorch and TensorLy."""
+
+    __array_ufunc__ = None  # so that a NumPy scalar times a train reaches __rmul__
+
+    def __init__(self, cores: Iterable[ArrayLike]) -> None:
+        self._cores = tuple(real_array(core, f"core {k}").copy() for k, core in enumerate(cores))
+        if not self._cores:
+            raise InputError("a train needs at least one core")
+        rank = 1
+        for k, core in enumerate(self._cores):
+            if core.ndim != 3 or core.size == 0 or len(core) != rank:
+                raise InputError(f"core {k} has shape {core.shape}; expected ({rank}, nodes, rank)")
+            if not np.isfinite(core).all():
+                raise InputError(f"core {k} holds NaN or infinite entries")
+            core.flags.writeable = False
+            rank = core.shape[2]
+        if rank != 1:
+            raise InputError(f"the last core must end in rank 1, not {rank}")
+
+    @classmethod
+    def constant(cls, shape: Sequence[int], value: float) -> "TensorTrain":
+        return cls(np.ones((1, n, 1)) for n in shape) * value
+
+    @property
+    def cores(self) -> list[Array]:
+        return list(self._cores)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(core.shape[1] for core in self._cores)
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        """The d + 1 bond dimensions, with the 1s at both ends."""
+        return (1, *(core.shape[2] for core in self._cores))
+
+    def __repr__(self) -> str:
+        return f"TensorTrain(shape={self.shape}, ranks={self.ranks})"
+
+    def at(self, indices: ArrayLike) -> Array:
+        """Entries at indices of shape (m, d), as (m,); or one entry at (d,)."""
+        from ttfit.tensor import kernels
+
+        given = np.asarray(indices)
+        if given.ndim not in (1, 2) or given.shape[-1] != len(self._cores):
+            raise InputError(f"indices have shape {given.shape}; expected (m, {len(self._cores)})")
+        if given.dtype.kind not in "iu":
+            raise InputError(f"indices must be integers, not {given.dtype}")
+        rows, shape = np.atleast_2d(given), np.array(self.shape)
+        table, layout = self._packed
+        out = np.empty(len(rows))
+
+        def evaluate(part: slice) -> None:
+            block = np.require(rows[part], np.int64, "CW")
+            if (bad := kernels.entries(table, layout, shape, block, out[part])) >= 0:
+                raise InputError(f"index {block[bad].tolist()} is outside the shape {self.shape}")
+
+        spread(evaluate, chunks(len(rows), 32_768))
+        return out if given.ndim == 2 else out[0]
+
+    @cached_property
+    def _packed(self) -> tuple[Array, Array]:
+        """The table and layout that `kernels.entries` reads."""
+        from ttfit.tensor.kernels import LANES
+
+        runs = [(0, self._cores[0])]
+        for k, core in enumerate(self._cores[1:], 1):
+            first, last = runs[-1]
+            if last.size // last.shape[2] * core[0].size <= _MERGED_ENTRIES:
+                runs[-1] = (first, np.tensordot(last, core, 1).reshape(len(last), -1, core.shape[2]))
+            else:
+                runs.append((k, core))
+        tables, layout, offset = [], [], 0
+        for (first, core), end in zip(runs, [first for first, _ in runs[1:]] + [len(self._cores)]):
+            padded = np.zeros((core.shape[1], len(core), -(-core.shape[2] // LANES) * LANES))
+            padded[:, :, : core.shape[2]] = core.transpose(1, 0, 2)
+            tables.append(padded.ravel())
+            layout.append((offset, first, end, len(core), padded.shape[2]))
+            offset += padded.size
+        return np.concatenate(tables), np.array(layout)
+
+    def fibers(self, indices: ArrayLike, axis: int) -> Array:
+        """The fibers along `axis` through indices (m, d), as (m, n). Column `axis` is ignored."""
+        axis = limits.whole_number("axis", axis, 0, len(self._cores) - 1)
+        points = along(np.atleast_2d(indices), axis, np.arange(self.shape[axis]))
+        return self.at(points).reshape(-1, self.shape[axis])
+
+    def full(self) -> Array:
+        limits.require_memory("the dense tensor", 16 * entry_count(self.shape))
+        dense = np.ones((1, 1))
+        for core in self._cores:
+            dense = (dense @ core.reshape(len(core), -1)).reshape(-1, core.shape[2])
+        return dense.reshape(self.shape)
+
+    def dot(self, other: "TensorTrain") -> float:
+        """The sum of the products of entries."""
+        self._require_same_shape(other)
+        carried, exponent = np.ones((1, 1)), 0
+        for mine, theirs in zip(self._cores, other._cores):
+            half, first = gauge.normalised(gauge.from_left(carried.T, mine))
+            carried, second = gauge.normalised(np.tensordot(half, theirs, ((0, 1), (0, 1))))
+            exponent += first + second
+        return gauge.times_power_of_two(carried.item(), exponent)
+
+    def sum(self) -> float:
+        return self.dot(TensorTrain.constant(self.shape, 1.0))
+
+    def norm(self) -> float:
+        """The Frobenius norm, by orthogonalisation: accurate even for a difference of near-equal trains."""
+        return self._norm_over(0.0)
+
+    def rms(self) -> float:
+        """The root mean square of the entries. It stays finite where the norm of a long train overflows."""
+        return self._norm_over(sum(map(math.log2, self.shape)) / 2)
+
+    def _norm_over(self, log2_divisor: float) -> float:
+        with serial_blas():
+            cores, exponent = gauge.left_orthogonal(self._cores)
+        return gauge.times_power_of_two(float(np.linalg.norm(cores[-1])), exponent - log2_divisor)
+
+    def orthogonalize(self, centre: int = 0) -> "TensorTrain":
+        """The same tensor with left-orthogonal cores before `centre` and right-orthogonal ones after."""
+        centre = limits.whole_number("centre", centre, 0, len(self._cores) - 1)
+        tail, first = gauge.right_orthogonal(self._cores[centre:])
+        head, second = gauge.left_orthogonal([*self._cores[:centre], tail[0]])
+        if first + second > 1023:
+            raise InputError("this train's norm overflows, so no single core can carry it")
+        return TensorTrain([*head[:-1], np.ldexp(head[-1], first + second), *tail[1:]])
+
+    def round(self, rtol: float = 0.0, *, atol: float = 0.0, ranks: Ranks | None = None) -> "TensorTrain":
+        """A train of least ranks, at most `ranks`, within max(rtol·norm, atol) in the Frobenius norm."""
+        require_tolerances(rtol, atol)
+        most = bond_ranks(ranks, self.shape)
+        with serial_blas():
+            cores, exponent = gauge.right_orthogonal(self._cores)
+            size = float(np.linalg.norm(cores[0]))
+            allowed = max(rtol * size, gauge.times_power_of_two(atol, -exponent))
+            tolerance = max(allowed / math.sqrt(max(len(cores) - 1, 1)), 8 * EPSILON * size)
+            for k in range(len(cores) - 1):
+                left, values, right = svd(cores[k].reshape(-1, cores[k].shape[2]))
+                rank = kept_rank(values, tolerance, most[k + 1])
+                cores[k] = left[:, :rank].reshape(*cores[k].shape[:2], rank)
+                cores[k + 1] = gauge.from_left(values[:rank, None] * right[:rank], cores[k + 1])
+        return TensorTrain(gauge.rescaled(cores, exponent))
+
+    def mapped(self, matrices: Sequence[Array | None]) -> "TensorTrain":
+        """The train with matrices[k], of shape (new, n), applied along axis k. None leaves an axis alone."""
+        return TensorTrain(
+            core if matrix is None else matrix @ core for matrix, core in zip(matrices, self._cores)
+        )
+
+    def __add__(self, other: "TensorTrain | float") -> "TensorTrain":
+        if not isinstance(other, TensorTrain):
+            other = TensorTrain.constant(self.shape, other)
+        self._require_same_shape(other)
+        cores = []
+        for mine, theirs in zip(self._cores, other._cores):
+            core = np.zeros((len(mine) + len(theirs), mine.shape[1], mine.shape[2] + theirs.shape[2]))
+            core[: len(mine), :, : mine.shape[2]] = mine
+            core[len(mine) :, :, mine.shape[2] :] = theirs
+            cores.append(core)
+        cores[0] = cores[0].sum(axis=0, keepdims=True)
+        cores[-1] = cores[-1].sum(axis=2, keepdims=True)
+        return TensorTrain(cores)
+
+    def __mul__(self, other: "TensorTrain | float") -> "TensorTrain":
+        """The product with a number, or entry by entry with a train."""
+        if isinstance(other, Real):
+            return TensorTrain([*self._cores[:-1], self._cores[-1] * float(other)])
+        if not isinstance(other, TensorTrain):
+            return NotImplemented
+        self._require_same_shape(other)
+        return TensorTrain(
+            np.einsum("aib,cid->acibd", mine, theirs).reshape(len(mine) * len(theirs), mine.shape[1], -1)
+            for mine, theirs in zip(self._cores, other._cores)
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "TensorTrain":
+        return self * -1.0
+
+    def __sub__(self, other: "TensorTrain | float") -> "TensorTrain":
+        return self + -other
+
+    def __rsub__(self, other: float) -> "TensorTrain":
+        return -self + other
+
+    def __truediv__(self, divisor: float) -> "TensorTrain":
+        return self * (1 / divisor)
+
+    def _require_same_shape(self, other: "TensorTrain") -> None:
+        if self.shape != other.shape:
+            raise InputError(f"the trains have different shapes, {self.shape} and {other.shape}")
+
+
+def real_array(values: ArrayLike, name: str) -> Array:
+    try:
+        if not np.iscomplexobj(values):
+            return np.asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers: {error}") from error
+    raise InputError(f"{name} must hold real numbers, not complex ones")
+
+
+def entry_count(shape: Sequence[int]) -> float:
+    """The number of entries as a float, since it often overflows an int64."""
+    return math.prod(map(float, shape))
+
+
+def along(indices: Array, axis: int, nodes: Array) -> Array:
+    """Each row of indices (m, d) with column `axis` set to each node in turn, as (m·nodes, d)."""
+    points = np.repeat(indices[:, None, :], len(nodes), axis=1)
+    points[:, :, axis] = nodes
+    return points.reshape(-1, indices.shape[1])
+
+
+def require_tolerances(rtol: float | None, atol: float | None) -> None:
+    for name, value in (("rtol", rtol), ("atol", atol)):
+        if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+            raise InputError(f"{name} must be a number that is zero or positive, not {value!r}")
+
+
+def bond_ranks(ranks: Ranks | None, shape: Sequence[int]) -> list[int]:
+    """The d + 1 ranks meant by one number or one a bond, lowered to what the shape can hold."""
+    bonds = len(shape) - 1
+    if ranks is None:
+        inner = [2**31] * bonds
+    else:
+        given = np.asarray(ranks)
+        inner = [limits.whole_number("a rank", rank, 1, limits.RANK) for rank in given.ravel().tolist()]
+        if given.ndim == 0:
+            inner *= bonds
+        elif len(inner) == bonds + 2 and inner[0] == inner[-1] == 1:
+            inner = inner[1:-1]
+        elif len(inner) != bonds:
+            raise InputError(
+                f"{len(shape)} variables need {bonds} ranks, or {bonds + 2} with 1 at both ends;"
+                f" {len(inner)} were given"
+            )
+    result = [1, *inner, 1]
+    for k in range(1, bonds + 1):
+        result[k] = min(result[k], result[k - 1] * shape[k - 1])
+    for k in range(bonds, 0, -1):
+        result[k] = min(result[k], result[k + 1] * shape[k])
+    return result
+
+
+def parameter_count(ranks: Sequence[int], shape: Sequence[int]) -> int:
+    """The dimension of the set of trains with these d + 1 ranks."""
+    return sum(a * n * b for a, n, b in zip(ranks, shape, ranks[1:])) - sum(r * r for r in ranks[1:-1])
