@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `ttfit --help` and worker processes start without NumPy.
 _HOMES = {
-    "api": "als cross svd sampled_error cross_error",
+    "api": "als cross fit fit_data svd sampled_error cross_error",
     "analysis.error": "exact_error",
     "errors": "InputError PoorFitWarning TTFitError",
     "model.axis": "Axis",

@@ -18,7 +18,8 @@ from typing import Any, Unpack
 
 from ttfit import limits
 from ttfit.analysis.error import CrossEstimate, error_by_cross, error_by_sampling
-from ttfit.jobs import Settings, generator, make_job, run_job
+from ttfit.auto.columns import split_target
+from ttfit.jobs import Settings, generator, make_data_job, make_job, run_job
 from ttfit.model.domain import AxesLike, Domain
 from ttfit.model.model import Model
 from ttfit.solvers.als import FibersLike
@@ -36,6 +37,42 @@ def _solve(method: str, f: Any, axes: AxesLike, settings: Settings, callback: Ca
     domain = Domain(axes)
     evaluator = None if f is None and method == "als" else Evaluator(f, domain, **options)
     return run_job(make_job(method, evaluator, domain, settings), evaluator, callback)
+
+
+def fit(
+    f: UserFunction,
+    axes: AxesLike,
+    *,
+    budget: int,
+    rtol: float | None = None,
+    atol: float | None = None,
+    start: Model | None = None,
+    seed: int | None = 0,
+    callback: Callback = None,
+    **options: Unpack[EvaluationOptions],
+) -> Fit:
+    """The best model that `budget` evaluations buy. `start` is a model of a slightly different function."""
+    return _solve("fit", f, axes, Settings(budget=budget, rtol=rtol, atol=atol, seed=seed, start=start), callback, options)
+
+
+def fit_data(
+    x: Any,
+    y: Any,
+    *,
+    axes: AxesLike | None = None,
+    weights: Any = None,
+    start: Model | None = None,
+    seed: int | None = 0,
+    callback: Callback = None,
+) -> Fit:
+    """The same fit of existing values y (m,) at x: an array (m, d), a data frame, or columns by name.
+
+    `y` may name a column of `x`. `axes` replaces the inferred axes; a mapping may name just some.
+    `weights` are inverse variances, up to a factor. Rows with NaN are left out and counted.
+    """
+    if isinstance(y, str):
+        x, y = split_target(x, y)
+    return run_job(make_data_job(x, y, axes, weights, Settings(seed=seed, start=start)), None, callback)
 
 
 def svd(

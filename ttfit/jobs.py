@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ttfit import limits
-from ttfit.model.domain import Domain
+from ttfit.auto.budget import BudgetFit
+from ttfit.auto.columns import tabulated
+from ttfit.auto.measured import DataFit
+from ttfit.model.domain import AxesLike, Domain
 from ttfit.model.model import Model
 from ttfit.solvers.als import Als, FibersLike
 from ttfit.solvers.cross import Cross
@@ -14,7 +18,7 @@ from ttfit.solvers.grid import Grid, Meter, Tensor
 from ttfit.solvers.result import Fit, Function, Job, Step, Tolerance, drive
 from ttfit.solvers.svd import Svd
 from ttfit.sources.evaluator import Evaluator
-from ttfit.tensor.train import Ranks, TensorTrain
+from ttfit.tensor.train import Ranks, real_array
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Settings:
     rtol: float | None = None
     atol: float | None = None
     seed: int | None = 0
-    start: TensorTrain | Model | None = None
+    start: Any = None  # a model, or for als a train too
 
 
 def generator(seed: int | None, *stream: int) -> np.random.Generator:
@@ -42,11 +46,27 @@ def generator(seed: int | None, *stream: int) -> np.random.Generator:
 def make_job(method: str, function: Function | None, domain: Domain, settings: Settings) -> Job:
     rng, tolerance = generator(settings.seed), Tolerance(settings.rtol, settings.atol)
     meter = Meter(function or (lambda points: np.full(len(points), np.nan)), settings.budget)
+    if method == "fit":
+        return BudgetFit(meter, domain, rng, tolerance, settings.start)
     tensor = Tensor(meter, Grid(domain, settings.degree))
     if method == "als":
         evaluable = function is not None
         return Als(tensor, rng, settings.ranks, settings.fibers, settings.sweeps, tolerance, settings.start, evaluable)
     return (Svd if method == "svd" else Cross)(tensor, rng, settings.ranks, tolerance)
+
+
+def make_data_job(x: Any, y: Any, axes: AxesLike | None, weights: Any, settings: Settings) -> DataFit:
+    domain, coordinates = tabulated(x, axes)
+    values = real_array(y, "y")
+    return DataFit(
+        domain,
+        coordinates,
+        values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values,
+        None if weights is None else real_array(weights, "weights"),
+        generator(settings.seed),
+        Tolerance(settings.rtol, settings.atol),
+        settings.start,
+    )
 
 
 def run_job(
@@ -56,7 +76,8 @@ def run_job(
     true_error: Callable[[Model], float] | None = None,
 ) -> Fit:
     if evaluator is None:
-        return drive(job.steps(), callback, true_error)
+        fit = drive(job.steps(), callback, true_error)
+        return replace(fit, failed_evaluations=job.left_out) if isinstance(job, DataFit) else fit
     with evaluator:
         return with_counts(drive(job.steps(), callback, true_error), evaluator)
 

@@ -134,6 +134,8 @@ class Als:
             if adding or not drawn:
                 data, drawn = data + new, drawn + adding
                 yield from self._stage(data, best, drawn)
+                if self.ranks is None and self.start is None and (lean := self._leaner()):
+                    yield from self._stage(data, best := lean, drawn)
             # Too few fibers can leave a stage worse than its start; the next then starts from the better.
             if not self._holdout or self._holdout.error(self._train) <= self._holdout.error(best):
                 best = self._train
@@ -154,11 +156,11 @@ class Als:
         yield from cross.refine()
         meter.budget += kept
         self._train = cross.train
-        if self.ranks is None and (size := cross.train.rms()) > 0:
-            # Singular values below the cross's own error are noise that it interpolated.
-            self._train = cross.train.round(cross.holdout.error(cross.train) * len(cross.train.shape) ** 0.5 / size)
-        indices = [bundles[cross.best_pass] if bundles else self.tensor.grid.random_indices(self.rng, 0)
-                   for bundles in cross.passes.fibers]
+        if self.ranks is None:
+            # Singular values far below the cross's own error are noise that it interpolated.
+            self._train = _without_small(cross.train, 0.25 * cross.holdout.error(cross.train))
+        none = self.tensor.grid.random_indices(self.rng, 0)
+        indices = [np.unique(np.vstack([none, *bundles]), axis=0) for bundles in cross.passes.fibers]
         return Fibers(indices, [self.tensor.known_fibers(through, k) for k, through in enumerate(indices)])
 
     def _random_fibers(self, count: int) -> Fibers:
@@ -190,6 +192,13 @@ class Als:
             self._last = self._step(self._train, **self._measured)
             yield self._last
 
+    def _leaner(self) -> TensorTrain | None:
+        """The train without the ranks that only fit noise, if it has any and held-out values agree."""
+        assert self._train is not None and self._holdout is not None
+        lean = _without_small(self._train, 2 * (self._last.noise or 0.0) * math.sqrt(min(self._share, 1)))
+        harmless = self._holdout.error(lean) <= self._holdout.error(self._train)
+        return lean if lean.ranks != self._train.ranks and harmless else None
+
     def _step(self, train: TensorTrain, holdout: float | None = None, **fields: Any) -> Step:
         if holdout is None and self._holdout:
             holdout = self._holdout.error(train)
@@ -202,7 +211,8 @@ class Als:
     def _advice(self) -> str:
         last = self._last
         if self._share >= 0.9 or (last.holdout_error or 0) > 2 * (last.train_error or 0) + 1e-10 * self._size():
-            return "there are too few fibers for these ranks, so more would help."
+            more = " or more sweeps" * (self.sweeps is not None)
+            return f"they are too few to settle these ranks, so more fibers{more} would help."
         if (last.train_error or 0) <= 1e-10 * self._size():
             return "they are matched to rounding error."
         return "what is left is noise, which more fibers average out slowly, or needs higher ranks."
@@ -227,3 +237,8 @@ class Als:
         missed |= self.tolerance.requested and not (last.holdout_error or last.train_error or 0) <= self._target()
         values = pairs[0] if pairs else np.concatenate([block.ravel() for block in self._own.values] if self._own else [])
         return stop._replace(held_out=pairs, spread=deviation(values), missed=missed)
+
+
+def _without_small(train: TensorTrain, size: float) -> TensorTrain:
+    """The train less, at each bond, a part whose root mean square is at most `size`."""
+    return train.round(size * math.sqrt(len(train.shape) - 1) / (train.rms() or 1.0))

@@ -69,7 +69,6 @@ class Cross:
         self._limit = self._first_limit()
         self._cautious = False
         self._noise: float | None = None
-        self.best_pass = 0
         limits.require_memory("this cross", self.plan().memory)
 
     def _cost(self, limit: int) -> float:
@@ -142,7 +141,7 @@ class Cross:
         while True:
             ranks = [min(rank, self._limit) for rank in self._most]
             train = self.passes.run(strictness * self._target, ranks, hints)
-            error = self._accept(train, len(history))
+            error = self._accept(train, first=not history)
             history.append(Pass(error, max(train.ranks)))
             goal = max(self._target, PRECISION * self._size)
             hints = self._missed_feature(train) if error <= goal else hints[:0]
@@ -162,14 +161,14 @@ class Cross:
             elif not self._raise_limit():
                 return self._budget_stop()
 
-    def _accept(self, train: TensorTrain, number: int) -> float:
+    def _accept(self, train: TensorTrain, first: bool) -> float:
         """Keep `train` if it is the best so far, and return its error."""
         error = self.holdout.error(train)
         if error <= 1e-3 * self._size:
             # A sample misses the mass of a narrow peak; an accurate train does not.
             self._size = max(self._size, train.rms())
-        if not number or error <= max(self.holdout.error(self.train), self._target):
-            self.train, self.best_pass = train, number
+        if first or error <= max(self.holdout.error(self.train), self._target):
+            self.train = train
         return error
 
     def _converged(self, train: TensorTrain) -> Stop:

@@ -46,17 +46,18 @@ class CrossPasses:
         ranks = ranks[::-1] if self._backwards else ranks
         prefixes = np.zeros((1, len(nodes)), dtype=np.int64)
         row_axes = np.zeros(len(nodes), dtype=bool)
-        cores, self.capped = [], False
+        cores, self.capped, unchanged = [], False, True
         for bond, axis in enumerate(self._path[:-1]):
             row_axes[axis] = True
             rows, known = along(prefixes, axis, nodes[axis]), self._pivots[bond]
-            known = Pivots(known.rows, np.vstack([known.columns, hints]))
+            known = Pivots(known.rows, np.vstack([known.columns, hints]), known.error if unchanged else np.inf)
             pool, probes = self.pool(bond, pool_size(min(ranks[bond + 1], len(rows))))
             found = Elimination(self._tensor, rows, row_axes).run(known, pool, probes, tolerance, ranks[bond + 1])
             cores.append(found.coefficients.reshape(len(prefixes), len(nodes[axis]), -1))
             self.fibers[axis].append(np.where(row_axes, prefixes[:, None], found.columns).reshape(-1, len(nodes)))
             prefixes = rows[found.chosen]
-            self._pivots[bond] = Pivots(prefixes, found.columns)
+            self._pivots[bond] = Pivots(prefixes, found.columns, found.error)
+            unchanged = len(prefixes) == len(known.rows)
             self.capped |= found.capped
         cores.append(self._last_core(cores, prefixes, nodes))
         return TensorTrain(gauge.mirrored(cores) if self._backwards else cores)

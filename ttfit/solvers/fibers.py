@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ttfit.errors import InputError
+from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array, rms, solve_positive
 from ttfit.tensor.threads import spread
 from ttfit.tensor.train import bond_ranks, parameter_count, real_array
@@ -121,6 +122,8 @@ class FiberProblem:
             rows, nodes = np.nonzero(weights == 0)
             order, bounds = Groups.of(nodes, size)
             self.uncounted.append(Groups(rows[order], bounds))
+
+    split = staticmethod(gauge.split)
 
     def edge(self) -> Side:
         return Side(np.ones((self.nodes.shape[1], 1)), np.ones((self.nodes.shape[1], 1)))

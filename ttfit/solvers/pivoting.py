@@ -24,6 +24,7 @@ LOYALTY = 8.0
 class Pivots(NamedTuple):
     rows: Array  # (r, d)
     columns: Array  # (r, d)
+    error: float = np.inf  # what probes found with these pivots
 
 
 class Decomposition(NamedTuple):
@@ -31,6 +32,7 @@ class Decomposition(NamedTuple):
     chosen: Array  # positions of the pivots among the rows
     columns: Array
     capped: bool  # the rank limit ended the search, not the tolerance
+    error: float  # the largest that the last probes found; infinite if they cannot tell
 
 
 def pool_size(rank: int) -> int:
@@ -62,13 +64,15 @@ class Elimination:
             loyalty[[row.tobytes() in wanted for row in self._rows[:, self._row_axes]]] = LOYALTY
         self._eliminate(known.columns, loyalty, tolerance, most)
         probe_rows = (probes * len(self._rows)).astype(int)
-        self._search(pool, probe_rows, loyalty, tolerance, most)
+        # Probing again is wasted if the same pivots already did well enough.
+        vouched = known.error <= tolerance and len(self._chosen) == len(known.rows) == len(known.columns)
+        error = known.error if vouched else self._search(pool, probe_rows, loyalty, tolerance, most)
         if not self._chosen:
-            return Decomposition(np.eye(len(self._rows), 1), np.zeros(1, int), pool[:1], False)
+            return Decomposition(np.eye(len(self._rows), 1), np.zeros(1, int), pool[:1], False, np.inf)
         self._repair(pool)
         bound = 2 * LOYALTY if wanted else 1.05
         coefficients, chosen = swap_rows(self._coefficients, np.array(self._chosen), bound)
-        return Decomposition(coefficients, chosen, np.array(self._columns), len(chosen) == most < len(self._rows))
+        return Decomposition(coefficients, chosen, np.array(self._columns), len(chosen) == most < len(self._rows), error)
 
     def _eliminate(self, columns: Array, loyalty: Array, tolerance: float, most: int) -> None:
         """Evaluate whole columns and take pivots from them, the largest first."""
@@ -90,7 +94,7 @@ class Elimination:
             residual = residual - new * residual[row]
             residual[:, column] = 0
 
-    def _search(self, pool: Array, probe_rows: Array, loyalty: Array, tolerance: float, most: int) -> None:
+    def _search(self, pool: Array, probe_rows: Array, loyalty: Array, tolerance: float, most: int) -> float:
         tried = np.zeros(len(pool), dtype=bool)
         while len(self._chosen) < most:
             count = min(pool_size(len(self._chosen)), len(pool))
@@ -99,12 +103,15 @@ class Elimination:
             values = self._at(rows, pool[:count, None])
             predicted = np.einsum("cpr,cr->cp", self._coefficients[rows[:, :PROBES]], values[:, PROBES:])
             errors = _magnitude(values[:, :PROBES] - predicted).max(axis=1)
-            errors *= (errors > np.maximum(tolerance, 64 * EPSILON * _magnitude(values).max(axis=1))) & ~tried[:count]
+            errors *= errors > 64 * EPSILON * _magnitude(values).max(axis=1)
+            largest = float(errors.max())
+            errors *= (errors > tolerance) & ~tried[:count]
             worst = int(errors.argmax())
             if errors[worst] == 0:
-                return
+                return largest
             tried[worst] = True
             self._eliminate(pool[worst, None], loyalty, tolerance / 2, most)
+        return np.inf
 
     def _repair(self, pool: Array) -> None:
         """Rows with a failed entry get their coefficients by least squares on other columns."""

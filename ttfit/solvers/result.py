@@ -96,6 +96,14 @@ class Tolerance:
     def error(self, size: float, default_rtol: float = 0.0) -> float:
         return max((self.rtol or 0.0) * size, self.atol or 0.0) if self.requested else default_rtol * size
 
+    def judged(self, stop: Stop, error: float, size: float) -> Stop:
+        """The stop, amended by whether a held-out error meets the requested tolerance."""
+        if not self.requested:
+            return stop
+        if error <= self.error(size):
+            return stop._replace(reason="tolerance", sentence="The tolerance was reached on held-out values.")
+        return stop._replace(missed=True, sentence=f"The tolerance was missed. {stop.sentence}")
+
 
 @dataclass(frozen=True)
 class Fit:

@@ -16,6 +16,8 @@ class Problem(Protocol):
 
     def solve(self, k: int, left: Any, right: Any, core: Array) -> Array: ...
 
+    def split(self, core: Array) -> tuple[Array, Array]: ...
+
 
 def right_sides(problem: Problem, cores: Sequence[Array]) -> list[Any]:
     """For each core, the summary of the cores after it."""
@@ -33,11 +35,11 @@ def sweeps(problem: Problem, start: Sequence[Array]) -> Iterator[list[Array]]:
     cores[0] = problem.solve(0, lefts[0], rights[0], cores[0])
     while True:
         for k in range(last):
-            cores[k], rest = gauge.split(cores[k])
+            cores[k], rest = problem.split(cores[k])
             lefts[k + 1], rights[k] = problem.advance(lefts[k], k, cores[k], True), None
             cores[k + 1] = problem.solve(k + 1, lefts[k + 1], rights[k + 1], gauge.from_left(rest, cores[k + 1]))
         for k in range(last, 0, -1):
-            mirror, rest = gauge.split(cores[k].transpose(2, 1, 0))
+            mirror, rest = problem.split(cores[k].transpose(2, 1, 0))
             cores[k] = mirror.transpose(2, 1, 0)
             rights[k - 1], lefts[k] = problem.advance(rights[k], k, mirror, False), None
             cores[k - 1] = problem.solve(k - 1, lefts[k - 1], rights[k - 1], cores[k - 1] @ rest.T)

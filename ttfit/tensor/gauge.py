@@ -4,7 +4,7 @@ Norms of long trains overflow, so sweeps divide powers of two out as they go and
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -59,6 +59,15 @@ def centred_first(cores: Sequence[Array]) -> list[Array]:
     """Right-orthogonal cores with the whole weight in the first, for trains of moderate norm."""
     result, exponent = right_orthogonal(cores)
     return [np.ldexp(result[0], exponent), *result[1:]]
+
+
+def centres(cores: Sequence[Array]) -> Iterator[Array]:
+    """From cores that are right-orthogonal but for the first, each core in turn as the one that is not."""
+    centre = cores[0]
+    for core in cores[1:]:
+        yield centre
+        centre = from_left(split(centre)[1], core)
+    yield centre
 
 
 def times_power_of_two(value: float, exponent: float) -> float:

@@ -1,0 +1,117 @@
+"""A weighted mean of fitted candidates, and its form as one model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ttfit.auto.data import Data
+from ttfit.auto.features import Features
+from ttfit.auto.shrinkage import Shrunk
+from ttfit.auto.sparse import Sparse
+from ttfit.model.domain import Domain
+from ttfit.model.model import Model
+from ttfit.tensor import gauge
+from ttfit.tensor.linalg import Array
+from ttfit.tensor.train import TensorTrain
+
+LEAST_WEIGHT = 0.12
+
+
+class Candidate(NamedTuple):
+    """A sum of parts fitted to the data, with its residuals and its score there."""
+
+    parts: tuple[Sparse | Shrunk, ...]
+    residuals: Array
+    score: float
+
+    @classmethod
+    def of(cls, data: Data, *parts: Sparse | Shrunk) -> "Candidate":
+        residuals = data.values - sum(part.predict(data) for part in parts)
+        return cls(parts, residuals, data.score(residuals, sum(part.freedom for part in parts)))
+
+    @property
+    def freedom(self) -> float:
+        return sum(part.freedom for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Blend:
+    members: Sequence[Candidate]
+    weights: Array
+    order: list[int]
+
+    @classmethod
+    def best(cls, data: Data, candidates: Sequence[Candidate], order: list[int]) -> "Blend":
+        """The weights with the best score. Candidates err differently, so a mean often beats each one."""
+        members = sorted(candidates, key=lambda candidate: candidate.score)[:12]
+        residuals = np.array([member.residuals for member in members])
+        gram = (residuals * data.weights) @ residuals.T / data.count
+        freedoms = np.array([member.freedom for member in members])
+        weights = np.eye(len(members))[0]
+        # Frank-Wolfe: each step moves towards the one member that helps most.
+        for step in range(2, 26):
+            trials = np.vstack([weights, weights + (np.eye(len(members)) - weights) / step])
+            losses = np.einsum("ti,ij,tj->t", trials, gram, trials)
+            weights = trials[np.argmin([data.score_of(loss, trial @ freedoms) for loss, trial in zip(losses, trials)])]
+        kept = np.flatnonzero(weights >= min(LEAST_WEIGHT, weights.max()))
+        return cls([members[i] for i in kept], weights[kept] / weights[kept].sum(), order)
+
+    @property
+    def residuals(self) -> Array:
+        return self.weights @ np.array([member.residuals for member in self.members])
+
+    @property
+    def freedom(self) -> float:
+        return float(self.weights @ [member.freedom for member in self.members])
+
+    def _predictions(self, data: Data) -> Array:
+        return np.array([sum(part.predict(data) for part in member.parts) for member in self.members])
+
+    def predict(self, data: Data) -> Array:
+        return self.weights @ self._predictions(data)
+
+    def variance(self, data: Data) -> Array:
+        """Each member's own uncertainty, and their disagreement."""
+        own = np.array([sum(part.variance(data) for part in member.parts) for member in self.members])
+        predictions = self._predictions(data)
+        return self.weights @ (own + (predictions - self.weights @ predictions) ** 2)
+
+    def train(self) -> TensorTrain:
+        """The coefficients of the features, in `order`."""
+        return summed(
+            [
+                weight * (part.train(self.order) if isinstance(part, Sparse) else TensorTrain(part.cores))
+                for weight, member in zip(self.weights, self.members)
+                for part in member.parts
+            ]
+        )
+
+
+def resized(core: Array, size: int) -> Array:
+    """The core with features cut off or with zeros for new ones."""
+    result = np.zeros((len(core), size, core.shape[2]))
+    result[:, : core.shape[1]] = core[:, :size]
+    return result
+
+
+def summed(trains: Sequence[TensorTrain]) -> TensorTrain:
+    sizes = np.max([train.shape for train in trains], axis=0)
+    padded = [TensorTrain(map(resized, train.cores, sizes)) for train in trains]
+    return sum(padded[1:], padded[0])
+
+
+def simplified(train: TensorTrain, tolerance: float) -> TensorTrain:
+    """The train without ranks and trailing features whose loss changes it by about `tolerance` in all."""
+    cores = gauge.centred_first(train.round(atol=tolerance).cores)
+    kept = []
+    for core, centre in zip(cores, gauge.centres(cores)):
+        tails = np.sqrt(np.cumsum((centre**2).sum((0, 2))[::-1]))
+        kept.append(core[:, : max(1, np.count_nonzero(tails > tolerance / np.sqrt(len(cores))))])
+    return TensorTrain(kept)
+
+
+def as_model(train: TensorTrain, features: Sequence[Features], order: Sequence[int], domain: Domain) -> Model:
+    bases, changes = zip(*(features[axis].in_basis(size) for axis, size in zip(order, train.shape)))
+    return Model(train.mapped(changes), domain, bases, order=order)

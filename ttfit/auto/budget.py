@@ -1,0 +1,187 @@
+"""`fit`: spend a budget of evaluations in stages, each chosen by the model of the one before."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ttfit import limits
+from ttfit.auto.design import Design
+from ttfit.auto.interpolation import Interpolation, NotSmooth, noise_probe, probed_noise
+from ttfit.auto.regression import Regression, Sample
+from ttfit.auto.restart import restarted
+from ttfit.auto.verdict import PRECISION, HeldOut, effort_for, final_fit, finish, step_of
+from ttfit.errors import InputError, TTFitError
+from ttfit.model.domain import Domain
+from ttfit.model.model import Model
+from ttfit.solvers.grid import BudgetSpent, Meter
+from ttfit.solvers.holdout import sampled_error
+from ttfit.solvers.result import Plan, Step, Steps, Stop, Tolerance
+from ttfit.tensor.linalg import Array, deviation, rms
+
+STAGE_GROWTH = 3
+# Noise below this share of the function's variation is too small to be worth averaging.
+QUIET = 1e-7
+
+
+@dataclass
+class BudgetFit:
+    meter: Meter
+    domain: Domain
+    rng: np.random.Generator
+    tolerance: Tolerance
+    start: Model | None = None
+
+    def __post_init__(self) -> None:
+        if not self.meter.limited:
+            raise InputError("fit needs a budget: the most evaluations that it may make")
+        self._regression = Regression.blank(self.domain) if self.start is None else restarted(self.start, self.domain)
+        if not self.tolerance.requested:
+            limits.require_memory("a fit of this budget", self.plan().memory)
+
+    def plan(self) -> Plan:
+        return Plan(self.meter.budget, 2e8 + self.meter.budget * (250.0 * len(self.domain) + 400), exact=False)
+
+    def steps(self) -> Steps:
+        design_rng, self._probe_rng, self._cross_rng, self._bars_rng = self.rng.spawn(4)
+        self._design = Design(self.domain, design_rng)
+        self._sample = Sample(np.empty((0, len(self.domain))), np.empty(0), np.empty(0))
+        self._folds = np.empty(0, dtype=int)
+        self._interpolant: tuple[Model, Sample] | None = None
+        size = max(150, 10 * len(self.domain), self.meter.budget // 4 * (self.start is not None))
+        noise, guide = None, None
+        while self._extend(size - len(self._sample), guide) and self.meter.left:
+            if noise is None:
+                noise = self._probe()
+            held = self._fit_stage()
+            yield step_of(self._regression, self._sample[self._folds != 0], held, self.meter.spent)
+            if self._good_enough(held.residuals, held.observed):
+                break
+            size = len(self._sample) * (STAGE_GROWTH if self.start is None else 5)
+            quiet = noise <= QUIET * deviation(self._sample.values)
+            if quiet and size > min(self.meter.budget / 12, 60 * len(self.domain)):
+                if stop := (yield from self._interpolate(noise)):
+                    return stop
+                noise, size = math.inf, self.meter.budget
+            guide = None if quiet and noise < math.inf else self._regression
+        return (yield from self._conclude())
+
+    def _record(self, points: Array, values: Array, folds: Array) -> None:
+        good, old = np.isfinite(values), self._sample
+        values = np.r_[old.values, values[good]]
+        self._sample = Sample(np.vstack([old.coordinates, points[good]]), values, np.ones(len(values)))
+        self._folds = np.r_[self._folds, folds[good]]
+
+    def _extend(self, count: int, guide: Regression | None) -> bool:
+        """Evaluate more points; false if the grid has run out of them."""
+        count = min(max(count, 1), self.meter.left)
+        points, folds = self._design.draw(count, guide)
+        self._record(points, self.meter(points), folds)
+        if not len(self._sample):
+            raise TTFitError(f"the function failed or gave NaN at all of {self.meter.spent:,} points")
+        return len(points) == count
+
+    def _probe(self) -> float:
+        points, shape = noise_probe(self.domain, self._probe_rng)
+        if self.meter.budget < max(30 * len(points), 60 * len(self.domain)) or not self._design.exclude(points).all():
+            return math.inf
+        values = self.meter(points)
+        return probed_noise(values.reshape(shape))
+
+    def _fit_stage(self) -> HeldOut:
+        allowed = effort_for(len(self._sample), len(self.domain)) / 3
+        self._regression = self._regression.refitted(self._sample[self._folds != 0], allowed, self.start is None)
+        return HeldOut.of(self._regression, self._sample[self._folds == 0])
+
+    def _target(self, values: Array) -> float:
+        return self.tolerance.error(rms(values))
+
+    def _good_enough(self, residuals: Array, observed: Array) -> bool:
+        """Whether held-out values show, with a margin, the tolerance or machine precision."""
+        # A constant may only mean that the interesting region has not been hit yet.
+        if len(observed) < 10 or (np.ptp(self._sample.values) == 0 and len(self._sample) < 5_000):
+            return False
+        value, standard_error = sampled_error(residuals)
+        bound = (value + 2 * standard_error) * (1 + 10 / len(observed))
+        return bound <= max(self._target(observed), PRECISION * rms(observed))
+
+    def _interpolate(self, noise: float) -> Generator[Step, None, Stop | None]:
+        """Crosses to ever more digits. None if they do not finish; regression then takes over their values."""
+        checks, budget = self._sample, self.meter.budget
+        size, hints = rms(checks.values), checks.coordinates[:0]
+        goal = max(self._target(checks.values), 30 * noise, PRECISION * size / 10)
+        interpolation = Interpolation(self.meter, self.domain, self._regression.start.order, self._cross_rng)
+        tolerance, best = max(1e-3 * deviation(checks.values), goal), math.inf
+        # Until a first model is accurate, half of the budget is kept for regression.
+        self.meter.budget = budget // 2
+        try:
+            for _ in range(12):
+                before = best
+                for model in interpolation.models(tolerance / 2, hints):
+                    residuals = checks.values - model.evaluate(checks.coordinates)
+                    if (error := rms(residuals)) < best:
+                        best, self._interpolant = error, (model, checks)
+                        yield Step(self.meter.spent, max(model.ranks), None, error, noise=noise, model=model)
+                    if self._good_enough(residuals, checks.values) or (error <= goal and not self._target(checks.values)):
+                        self.meter.budget = budget
+                        return (yield from self._accept_interpolant(noise))
+                if best > 0.5 * before:
+                    if best < max(1e-11 * size, 100 * noise):
+                        self.meter.budget = budget
+                        return (yield from self._accept_interpolant(noise))
+                    break
+                if best < 1e-2 * deviation(checks.values):
+                    self.meter.budget = budget
+                # Cost grows about as the square of the digits; aim as far as the budget reaches.
+                digits = math.log10(size / min(best, tolerance))
+                reach = min(digits * math.sqrt(max(self.meter.budget / self.meter.spent, 1.1)), digits + 5)
+                hints = checks.coordinates[np.argsort(-np.abs(residuals))[: 2 * (best > 10 * tolerance)]]
+                tolerance = min(max(size / 10**reach, goal / 2), tolerance / 3)
+        except (BudgetSpent, NotSmooth):
+            pass
+        self.meter.budget = budget
+        points, values = interpolation.evaluated()
+        free = self._design.exclude(points)
+        self._record(points[free], values[free], np.full(free.sum(), -1))
+        return None
+
+    def _accept_interpolant(self, noise: float) -> Steps:
+        assert self._interpolant is not None
+        model, checks = self._interpolant
+        # The checks chose among the models, so the last word goes to fresh points as well.
+        points = self.domain.sample(self._probe_rng, min(self.meter.left, 50 + self.meter.spent // 30, 5_000))
+        values = self.meter(points)
+        good = np.isfinite(values)
+        observed = np.r_[checks.values, values[good]]
+        predicted = model.evaluate(np.vstack([checks.coordinates, points[good]]))
+        error = rms(observed - predicted)
+        yield Step(self.meter.spent, max(model.ranks), None, error, noise=noise, model=model.annotated(None, {"noise_model": "none"}))
+        if error <= 1e-11 * rms(observed):
+            stop = Stop("precision", "Machine precision was reached; more evaluations would not help.")
+        elif error <= 100 * noise:
+            stop = Stop("noise", "The error is near the function's own slight noise; more evaluations would help little.")
+        else:
+            stop = Stop("budget", "No noise was found, and the error is still falling; more evaluations should help.")
+        stop = stop._replace(held_out=(observed, predicted), spread=deviation(observed))
+        return self.tolerance.judged(stop, error, rms(observed))
+
+    def _conclude(self) -> Steps:
+        allowed = effort_for(len(self._sample), len(self.domain))
+        if self._interpolant and self._interpolation_error() < 1e-7 * deviation(self._sample.values):
+            return (yield from self._accept_interpolant(0.0))
+        regression, held = final_fit(self._regression, self._sample, self._folds, allowed, self.start is None)
+        if self._interpolant and self._interpolation_error() < held.error:
+            return (yield from self._accept_interpolant(0.0))
+        step, stop = finish(regression, self._sample, held, self.meter.spent, self._bars_rng)
+        yield step
+        if stop.reason == "budget" and self.meter.left and not self._good_enough(held.residuals, held.observed) and not self.tolerance.requested:
+            stop = stop._replace(reason="exhausted", sentence="Every point of the grid was evaluated; there are no more to try.")
+        if not self._sample.values.any():
+            stop = stop._replace(reason="zero", sentence="The function was zero at every point tried; a small region where it is not would have been missed.")
+        return self.tolerance.judged(stop, held.error, rms(held.observed))
+
+    def _interpolation_error(self) -> float:
+        assert self._interpolant is not None
+        model, checks = self._interpolant
+        return rms(checks.values - model.evaluate(checks.coordinates))

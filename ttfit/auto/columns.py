@@ -1,0 +1,99 @@
+"""The axes that the columns of a table suggest."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ttfit import limits
+from ttfit.errors import InputError, suggestion
+from ttfit.model.axis import Axis
+from ttfit.model.domain import AxesLike, Domain, category_text, find_name
+from ttfit.tensor.linalg import Array
+
+# Numbers count as a grid if they take at most this many values, each several times over.
+GRID_LEVELS = 64
+GRID_REPEATS = 4
+KINDS = ("auto", "continuous", "log", "grid", "category")
+
+
+def tabulated(x: Any, axes: AxesLike | None) -> tuple[Domain, Array]:
+    """The domain of a table, and its rows as coordinates. In a mapping, `axes` may give kinds, and not all."""
+    if axes is not None and not isinstance(axes, Mapping):
+        domain = Domain(axes)
+        return domain, domain.encode(x)
+    named = hasattr(x, "keys")
+    columns = {str(key): x[key] for key in x} if named else _numbered_columns(x, list(axes or ()))
+    chosen = {}
+    for name, given in (axes or {}).items():
+        if (position := find_name(name, list(columns))) is None:
+            raise InputError(f"no column is named {name!r}; {suggestion(name, columns)}")
+        chosen[list(columns)[position]] = given
+    found = {}
+    for name, column in columns.items():
+        given = chosen.get(name, "auto")
+        found[name] = inferred_axis(name, column, given) if isinstance(given, str) else given
+    domain = Domain(found if named or axes else found.values())
+    return domain, domain.encode(columns)
+
+
+def _numbered_columns(x: Any, names: list[str]) -> dict[str, Array]:
+    rows = x if isinstance(x, np.ndarray) else np.asarray(x, dtype=object)
+    rows = rows[:, None] if rows.ndim == 1 else rows
+    if rows.ndim != 2 or not rows.size:
+        raise InputError(f"x has shape {rows.shape}; expected (m, d)")
+    if len(names) != rows.shape[1]:
+        names = [f"x{k + 1}" for k in range(rows.shape[1])]
+    return dict(zip(names, rows.T))
+
+
+def split_target(table: Any, target: str) -> tuple[dict[Any, Any], Any]:
+    keys = list(table.keys()) if hasattr(table, "keys") else []
+    if (position := find_name(target, keys)) is None:
+        raise InputError(f"no column is named {target!r}; {suggestion(target, map(str, keys))}")
+    return {key: table[key] for key in keys if key != keys[position]}, table[keys[position]]
+
+
+def inferred_axis(name: str, column: Any, kind: str = "auto") -> Axis:
+    if kind not in KINDS:
+        raise InputError(f"a column cannot be of the kind {kind!r}; {suggestion(kind, KINDS)}")
+    values = np.asarray(column)
+    if values.ndim != 1 or not len(values) or values.dtype.kind in "cmM":
+        raise InputError(f"column {name!r} must be a flat list of real numbers or of text, not {values.dtype}")
+    if kind == "category" or str(getattr(column, "dtype", "")) == "category":
+        return _categories(name, values)
+    try:
+        numbers = values.astype(float)
+    except (TypeError, ValueError):
+        if kind != "auto":
+            raise InputError(f"column {name!r} holds text, so it cannot be {kind}") from None
+        return _categories(name, values)
+    levels = np.unique(numbers[np.isfinite(numbers)])
+    if not len(levels):
+        raise InputError(f"column {name!r} holds no number")
+    scale = "log" if kind == "log" or (kind == "auto" and _looks_logarithmic(levels)) else "linear"
+    gridded = len(levels) <= min(GRID_LEVELS, len(numbers) / GRID_REPEATS) or len(levels) <= 2
+    if kind == "grid" or len(levels) == 1 or (gridded and kind != "continuous"):
+        return Axis(values=levels.tolist(), scale=scale)
+    return Axis(range=(levels[0], levels[-1]), scale=scale)
+
+
+def _looks_logarithmic(levels: Array) -> bool:
+    """Positive values over more than a decade, which lie clearly more evenly as logarithms."""
+    if len(levels) < 3 or levels[0] <= 0 or levels[-1] < 10 * levels[0]:
+        return False
+
+    def unevenness(values: Array) -> float:
+        return float(np.abs((values - values[0]) / (values[-1] - values[0]) - np.linspace(0, 1, len(values))).mean())
+
+    return unevenness(np.log(levels)) < 0.6 * unevenness(levels)
+
+
+def _categories(name: str, values: Array) -> Axis:
+    levels = sorted({category_text(value) for value in set(values.tolist())})
+    if len(levels) > min(limits.CATEGORIES, max(0.9 * len(values), 20)):
+        raise InputError(
+            f"column {name!r} has {len(levels):,} different texts in {len(values):,} rows, too many for"
+            " categories; if it labels the rows, leave it out of the inputs"
+        )
+    return Axis(values=levels)

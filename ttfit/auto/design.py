@@ -1,0 +1,83 @@
+"""Where to evaluate next.
+
+Each new point wins a small tournament among random candidates, by how unsure the model is there compared
+with the noise. That leans towards the edges for polynomials and towards a peak for a product. Some points
+are plain random ones: they explore, and only they may be held out. Points come from the seed alone, one
+after another, so a larger budget begins with the points of a smaller one.
+"""
+
+import numpy as np
+
+from ttfit.auto.regression import Regression
+from ttfit.auto.verdict import FOLDS
+from ttfit.model.domain import Domain
+from ttfit.solvers.grid import Grid, all_indices
+from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import chunks
+from ttfit.tensor.train import entry_count
+import os
+# A grid this small is visited in a random order, which never repeats a point.
+SMALL_GRID = 50_000
+GREED = float(os.environ.get('GREED',1.5)); ENT=int(os.environ.get('ENT',8)); PLAIN=int(os.environ.get('PLAIN',2))
+
+
+class Design:
+    def __init__(self, domain: Domain, rng: np.random.Generator) -> None:
+        self._domain, self._rng = domain, rng
+        self._drawn = 0
+        self._seen: set[bytes] | None = None
+        self._queue: Array | None = None
+        if not any(axis.continuous for axis in domain):
+            grid = Grid(domain)
+            self._seen = set()
+            if entry_count(grid.shape) <= SMALL_GRID:
+                self._queue = rng.permutation(grid.coordinates(all_indices(grid.shape)))
+
+    def exclude(self, coordinates: Array) -> Array:
+        """Note points as taken, and say which of them were still free."""
+        if self._seen is None:
+            return np.ones(len(coordinates), dtype=bool)
+        free = np.zeros(len(coordinates), dtype=bool)
+        for row, point in enumerate(coordinates):
+            free[row] = (key := point.tobytes()) not in self._seen
+            self._seen.add(key)
+        return free
+
+    def draw(self, count: int, guide: Regression | None) -> tuple[Array, Array]:
+        """Up to `count` new points, fewer if the grid runs out, and the fold of each."""
+        points, folds = [np.empty((0, len(self._domain)))], [np.empty(0, dtype=int)]
+        for _ in range(50):
+            if not (missing := count - sum(map(len, folds))):
+                break
+            numbers = self._drawn + np.arange(missing)
+            self._drawn += missing
+            new, fold = self._propose(numbers, guide)
+            free = self.exclude(new)
+            points.append(new[free])
+            folds.append(fold[: len(new)][free])
+        return np.vstack(points), np.concatenate(folds)
+
+    def _propose(self, numbers: Array, guide: Regression | None) -> tuple[Array, Array]:
+        folds = numbers % FOLDS
+        if self._queue is not None:
+            return self._queue[numbers[0] : numbers[-1] + 1], folds
+        if guide is None:
+            return self._domain.sample(self._rng, len(numbers)), folds
+        entrants = ENT if numbers[0] < 20_000 else 3
+        parts = chunks(len(numbers), max(2**17 // (entrants * len(self._domain)), 256))
+        points = np.vstack([self._winners(folds[part] < PLAIN, entrants, guide) for part in parts])
+        return points, np.where(folds < PLAIN, folds, -1)
+
+    def _winners(self, plain: Array, entrants: int, guide: Regression) -> Array:
+        assert guide.blend is not None
+        draws = self._rng.random((len(plain), entrants, len(self._domain) + 1))
+        shares, luck = draws[..., 1:], -np.log(-np.log(draws[..., 0] + 1e-300))
+        ordered = [not axis.categorical for axis in self._domain]
+        shares[:, 1::2, ordered] = np.sin(np.pi / 2 * shares[:, 1::2, ordered]) ** 2
+        points = self._domain.quantiles(shares.reshape(-1, len(self._domain)))
+        data = guide.at(points)
+        doubt = guide.blend.variance(data)
+        if guide.noise.growth:
+            doubt = doubt / guide.noise.variance(guide.blend.predict(data))
+        winners = np.argmax(GREED * np.log(doubt + 1e-300).reshape(luck.shape) + luck, axis=1)
+        return points.reshape(shares.shape)[np.arange(len(plain)), np.where(plain, 0, winners)]

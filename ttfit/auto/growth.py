@@ -1,0 +1,147 @@
+"""Finding a train's ranks and basis sizes: widen every bond where the residual points, fit, and prune."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from ttfit.auto.blend import resized
+from ttfit.auto.data import Data
+from ttfit.auto.shrinkage import Scattered, Shrunk, centres, pairs, solve_cost
+from ttfit.solvers.sweeps import sweeps
+from ttfit.tensor.linalg import Array, svd
+from ttfit.tensor.train import TensorTrain
+import os
+SUPPORT = float(os.environ.get('SUPPORT',2.5))
+SPARE_FEATURES = 2
+USED=float(os.environ.get("USED",6))
+MOST_UNKNOWNS = 2_500
+
+
+class Trial(NamedTuple):
+    train: Shrunk
+    residuals: Array
+    score: float
+
+
+class Effort:
+    """An allowance of work, in the units of `solve_cost`."""
+
+    def __init__(self, allowed: float) -> None:
+        self.left = allowed
+
+
+class Grower:
+    def __init__(self, data: Data, order: Sequence[int], effort: Effort, trials: list[Trial]) -> None:
+        """Each tidied train is appended to `trials`."""
+        self.data, self.order, self.effort, self._trials = data, order, effort, trials
+        self._features = [data.features[axis] for axis in order]
+
+    def sweep_cost(self, cores: Sequence[Array]) -> float:
+        return 2 * sum(solve_cost(len(self.data.values), core.size) for core in cores)
+
+    def affordable(self, cores: Sequence[Array]) -> bool:
+        return max(core.size for core in cores) <= MOST_UNKNOWNS and 3 * self.sweep_cost(cores) < self.effort.left
+
+    def sized(self, cores: Sequence[Array], used: Sequence[int] | None = None) -> list[Array]:
+        """The cores with a few features beyond those `used`, so that the need for more can show."""
+        result = []
+        for core, features, count in zip(cores, self._features, used or [core.shape[1] for core in cores]):
+            size = features.size if features.unordered else min(count + max(SPARE_FEATURES, count // 4), features.size)
+            result.append(resized(core, size))
+        return result
+
+    def settle(self, cores: Sequence[Array], freedom: float, most: int = 12) -> Trial:
+        """Sweep until the gain is a small part of the error that noise leaves in the model."""
+        problem = Scattered(self.data, self.order, 1.0)
+        problem.freedom = freedom
+        side = problem.edge()
+        for k, core in enumerate(cores):
+            side = problem.advance(side, k, core)
+        loss = self.data.loss(self.data.values - side[0])
+        problem.noise_variance = self.data.noise_variance(self.data.values - side[0], freedom)
+        for number, swept in enumerate(islice(sweeps(problem, cores), most)):
+            before, loss = loss, self.data.loss(problem.residuals)
+            enough = loss * max(0.03 * freedom, 1.0) / self.data.count
+            if (number and before - loss < enough) or problem.work > self.effort.left:
+                break
+        train = Shrunk.assess(problem, swept)
+        self.effort.left -= problem.work
+        return Trial(train, problem.residuals, self.data.score(problem.residuals, train.freedom))
+
+    def _trimmed(self, trial: Trial) -> list[Array]:
+        """Cores without unsupported ranks, and with bases that end just past the last feature in use."""
+        train = trial.train
+        used = [1 + int(np.flatnonzero(np.r_[1, part[1:] > USED])[-1]) for part in train.relevance]
+        ranks = [max(1, int(np.flatnonzero(np.r_[1, support > SUPPORT])[-1])) for support in train.support]
+        return self.sized(TensorTrain(train.cores).round(ranks=ranks).cores, used)
+
+    def tidy(self, cores: Sequence[Array], freedom: float, first: int = 4) -> Trial:
+        """Fit and trim until the shapes hold."""
+        trial = self.settle(cores, freedom, first)
+        for _ in range(6):
+            trimmed = self._trimmed(trial)
+            if not self.affordable(trimmed):
+                break
+            same = all(a.shape[::2] == b.shape[::2] and a.shape[1] <= b.shape[1] for a, b in zip(trimmed, trial.train.cores))
+            previous, trial = trial, self.settle(trimmed, trial.train.freedom)
+            if trial.score > previous.score + 0.05:
+                trial = previous
+                break
+            if same:
+                break
+        self._trials.append(trial)
+        return trial
+
+    def widened(self, trial: Trial) -> list[Array]:
+        """One more rank at each bond, along the residual's strongest direction on the two cores there."""
+        problem = Scattered(self.data, self.order, 1.0)
+        cores, lefts = trial.train.cores, trial.train.lefts
+        pull = self.data.weights * trial.residuals
+        additions = []
+        previous = None
+        for k, left, _, _, right in centres(problem, cores):
+            table = problem.table(k, cores[k])
+            if previous is not None:
+                additions.append(self._direction(previous, pairs(table, right), pull, lefts[k - 1], cores[k]))
+            previous = pairs(left, table)
+        # In this form of the tangent space, each addition sits between left- and right-orthogonal cores.
+        grown = []
+        for k, (u, v) in enumerate(zip(lefts, cores)):
+            first, last = k == 0, k + 1 == len(cores)
+            core = np.zeros((len(u) + 1 + len(v), u.shape[1], u.shape[2] + 1 + v.shape[2]))
+            core[: len(u), :, : u.shape[2]] = u
+            core[len(u) + 1 :, :, u.shape[2] + 1 :] = v
+            if not last:
+                core[: len(u), :, u.shape[2]] = additions[k][0]
+            if not first:
+                core[len(u), :, u.shape[2] + 1 :] = additions[k - 1][1]
+            grown.append(core[: 1 if first else None, :, -1 if last else 0 :])
+        ranks = [core.shape[2] + 1 for core in cores[:-1]]
+        return (TensorTrain(grown) + TensorTrain(cores)).round(ranks=ranks).cores
+
+    def _direction(self, lefts: Array, rights: Array, pull: Array, u: Array, v: Array) -> tuple[Array, Array]:
+        u_matrix, v_matrix = u.reshape(-1, u.shape[2]), v.reshape(len(v), -1)
+        gradient = (lefts * pull) @ rights.T
+        gradient -= u_matrix @ (u_matrix.T @ gradient)
+        gradient -= gradient @ v_matrix.T @ v_matrix
+        first, _, second = svd(gradient)
+        term = (first[:, 0] @ lefts) * (second[0] @ rights)
+        length = (pull @ term) / (self.data.weights @ term**2 + 1e-300)
+        return (0.5 * length * first[:, 0]).reshape(u.shape[:2]), second[0].reshape(v.shape[1:])
+
+    def grow(self, trial: Trial, rival: float) -> Trial:
+        """Widen while that helps, and while the score of `rival` still seems within reach."""
+        while len(self.order) > 1 and self.data.loss(trial.residuals) > 1e-29:
+            wider = self.widened(trial)
+            if not self.affordable(wider):
+                break
+            new = self.tidy(wider, trial.train.freedom)
+            gain = trial.score - new.score
+            if os.environ.get('V'): print('   grow',[c.shape[2] for c in new.train.cores],[c.shape[1] for c in new.train.cores],round(new.train.freedom),round(new.score,4),round(self.effort.left,2))
+            if gain > 0:
+                trial = new
+            if gain * self.data.count < max(3.0, 0.05 * trial.train.freedom) or trial.score - 6 * gain > rival:
+                break
+        return trial

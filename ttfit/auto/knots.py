@@ -1,0 +1,86 @@
+"""Finding kinks and jumps along one axis, where polynomials would converge slowly."""
+
+import math
+
+import numpy as np
+
+from ttfit.auto.features import Knot, spline_terms
+from ttfit.model.basis import Polynomials
+from ttfit.tensor.linalg import Array, qr
+
+MOST_KNOTS = 4
+MOST_POINTS = 8_000
+# What a knot's position costs, in units of the noise's variance, beside its terms.
+POSITION_COST = 10.0
+
+
+def find_knots(unit: Array, values: Array, weights: Array) -> list[Knot]:
+    """Knots with which a spline describes values(unit) more cheaply than any polynomial does; else none."""
+    rows = np.flatnonzero(weights)[:MOST_POINTS]
+    rows = rows[np.argsort(unit[rows])]
+    unit, root = unit[rows], np.sqrt(weights[rows])
+    target = values[rows] * root
+    levels = np.unique(unit)
+    if len(levels) < 16:
+        return []
+    term_cost = math.log(len(unit))
+
+    def cost(squares: Array | float, terms: Array | float) -> Array:
+        return len(unit) * np.log(np.maximum(squares, 1e-26 * (target @ target) + 1e-300)) + term_cost * terms
+
+    def remainder(knots: list[Knot], degree: int) -> tuple[Array, Array]:
+        basis = qr(spline_terms(unit, knots, degree, 1) * root[:, None])[0]
+        return basis, target - basis @ (basis.T @ target)
+
+    basis = qr(Polynomials(min(30, len(levels) // 2)).design(unit) * root[:, None])[0]
+    along = basis.T @ target
+    left_over = np.sum((target - basis @ along) ** 2) + np.r_[np.cumsum(along[::-1] ** 2)[-2::-1], 0]
+    # Symmetric functions use every other degree, so polynomials are charged only for terms that matter.
+    used = np.cumsum(along**2 > 4 * left_over[-1] / len(unit))
+    best_cost, best = float(cost(left_over, used).min()), []
+    for degree in (1, 3, 5):
+        knots: list[Knot] = []
+        for _ in range(MOST_KNOTS):
+            knots.append(_best_knot(unit, root, levels, *remainder(knots, degree), term_cost))
+            for _ in range(len(knots) * (len(knots) > 1)):
+                knots = [*knots[1:], _best_knot(unit, root, levels, *remainder(knots[1:], degree), term_cost)]
+            basis, residual = remainder(knots, degree)
+            spline_cost = float(cost(residual @ residual, basis.shape[1])) + POSITION_COST * len(knots)
+            if spline_cost < best_cost and len({knot.position for knot in knots}) == len(knots):
+                best_cost, best = spline_cost, list(knots)
+            elif len(knots) > len(best) + 1:
+                break
+    return best
+
+
+def _best_knot(unit: Array, root: Array, levels: Array, basis: Array, residual: Array, term_cost: float) -> Knot:
+    """Scan every gap between points at once: sums over the points to the right of a gap are cumulative."""
+    margin = min(max(3, len(levels) // 50), len(levels) // 4)
+    positions = ((levels[1:] + levels[:-1]) / 2)[margin:-margin]
+    starts = np.searchsorted(unit, positions)
+
+    def right_of(terms: Array) -> Array:
+        return np.cumsum(terms[::-1], axis=0)[::-1][starts]
+
+    # Inner products of the step s and the hinge h, less their parts in the basis.
+    t = positions
+    step_basis = right_of(root[:, None] * basis)
+    hinge_basis = right_of((root * unit)[:, None] * basis) - t[:, None] * step_basis
+    count, first, second = right_of(root**2), right_of(root**2 * unit), right_of((root * unit) ** 2)
+    ss = count - (step_basis**2).sum(axis=1) + 1e-10 * count
+    sh = first - t * count - (step_basis * hinge_basis).sum(axis=1)
+    hh = second - 2 * t * first + t**2 * count - (hinge_basis**2).sum(axis=1) + 1e-13 * count
+    sr = right_of(root * residual)
+    hr = right_of(root * unit * residual) - t * sr
+    determinant = np.maximum(ss * hh - sh**2, 1e-12 * np.abs(ss * hh) + 1e-300)
+    step, slope = (hh * sr - sh * hr) / determinant, (ss * hr - sh * sr) / determinant
+    best = int(np.argmax(gains := step * sr + slope * hr))
+    kink = int(np.argmax(kink_gains := hr**2 / np.maximum(hh, 1e-300)))
+    # A step beside a hinge only moves the kink, if the two lines meet within the same gap.
+    meeting = t[best] - step[best] / (slope[best] or np.inf)
+    if unit[starts[best] - 1] <= meeting <= unit[starts[best]] and slope[best]:
+        return Knot(float(meeting), jump=False)
+    noise = max(residual @ residual - gains[best], 0) / len(unit)
+    if gains[best] - kink_gains[kink] > (term_cost + POSITION_COST) * noise:
+        return Knot(float(t[best]), jump=True)
+    return Knot(float(t[kink]), jump=False)

@@ -1,0 +1,74 @@
+"""`fit_data`: the same regression on values that already exist."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ttfit import limits
+from ttfit.auto.regression import Regression, Sample
+from ttfit.auto.restart import restarted
+from ttfit.auto.verdict import FOLDS, HeldOut, effort_for, final_fit, finish, point_groups, step_of
+from ttfit.errors import InputError
+from ttfit.model.domain import Domain
+from ttfit.model.model import Model
+from ttfit.solvers.result import Plan, Steps, Tolerance
+from ttfit.tensor.linalg import Array, rms
+
+# A larger table is first fitted in part, so that the whole only refines what the part found.
+FIRST_ROWS = 20_000
+
+
+@dataclass
+class DataFit:
+    domain: Domain
+    coordinates: Array
+    values: Array
+    weights: Array | None
+    rng: np.random.Generator
+    tolerance: Tolerance
+    start: Model | None = None
+
+    def __post_init__(self) -> None:
+        weights = np.ones(len(self.coordinates)) if self.weights is None else self.weights
+        for name, column in (("y", self.values), ("weights", weights)):
+            if column.shape != (len(self.coordinates),):
+                raise InputError(f"{name} has shape {column.shape}; expected ({len(self.coordinates)},)")
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise InputError("weights must be finite, and zero or positive")
+        complete = np.isfinite(self.values) & np.isfinite(self.coordinates).all(axis=1)
+        self.left_out = int(np.count_nonzero(~complete))
+        usable = complete & (weights > 0)
+        if not usable.any():
+            raise InputError("there is nothing to fit: every row has a missing value or zero weight")
+        coordinates = self.domain.confine(self.coordinates[usable], clip=False)
+        self._sample = Sample(coordinates, self.values[usable], weights[usable] / weights[usable].mean())
+        self._earlier = Regression.blank(self.domain) if self.start is None else restarted(self.start, self.domain)
+        limits.require_memory("a fit of this table", self.plan().memory)
+
+    def plan(self) -> Plan:
+        return Plan(0, 2e8 + len(self._sample) * (150.0 * len(self.domain) + 400), exact=True)
+
+    def steps(self) -> Steps:
+        sample = self._sample[self.rng.permutation(len(self._sample))]
+        # Repeats of a point are held out together, or its twin would give it away.
+        groups = point_groups(sample.coordinates)
+        if groups.max() < 2 * FOLDS:
+            groups = np.arange(len(sample))
+        folds = self.rng.permutation(groups.max() + 1)[groups] % FOLDS if len(sample) > 1 else np.array([-1])
+        earlier, fresh, size = self._earlier, self.start is None, FIRST_ROWS
+        while 2 * size < len(sample):
+            part, held = sample[:size], folds[:size] == 0
+            earlier = earlier.refitted(part[~held], self._allowed(size), fresh)
+            yield step_of(earlier, part[~held], HeldOut.of(earlier, part[held]), size)
+            fresh, size = False, 8 * size
+        regression, held_out = final_fit(earlier, sample, folds, self._allowed(len(sample)), fresh)
+        step, stop = finish(regression, sample, held_out, len(self.values), self.rng)
+        yield step
+        stop = stop._replace(reason="data" if stop.reason == "budget" else stop.reason)
+        if self.left_out:
+            stop = stop._replace(sentence=f"{stop.sentence} Rows left out for a missing value: {self.left_out:,}.")
+        return self.tolerance.judged(stop, held_out.error, rms(sample.values))
+
+    def _allowed(self, rows: int) -> float:
+        """Measurements are dearer than computing, so small tables get a longer search."""
+        return effort_for(rows, len(self.domain)) * (2.5 if rows < 5_000 else 1.0)

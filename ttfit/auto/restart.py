@@ -1,0 +1,50 @@
+"""Continuing from the model of a similar function: what a fit records for that, and how it is read back."""
+
+from typing import Any
+
+import numpy as np
+
+from ttfit.auto.blend import simplified
+from ttfit.auto.features import Features, Knot
+from ttfit.auto.regression import Regression
+from ttfit.auto.search import Start
+from ttfit.auto.sparse import Sparse
+from ttfit.errors import InputError
+from ttfit.model.basis import quadrature
+from ttfit.model.domain import Domain
+from ttfit.model.model import Model
+
+
+def restart_record(regression: Regression) -> dict[str, Any]:
+    start = regression.start
+    assert regression.blend is not None
+    has_train = any(not isinstance(part, Sparse) for member in regression.blend.members for part in member.parts)
+    return {
+        "terms": start.terms,
+        "freedom": start.freedom if has_train else None,
+        "knots": [features.knots for features in regression.features],
+    }
+
+
+def restarted(model: Model, domain: Domain) -> Regression:
+    """A regression that continues from a caller's model of a similar function."""
+    if not isinstance(model, Model) or len(model.axes) != len(domain):
+        raise InputError(f"start must be a model of the same {len(domain)} variables")
+    record = model.record.get("restart", {"terms": [], "freedom": 1.0, "knots": [()] * len(domain)})
+    if any(old.categorical != new.categorical or (old.categorical and old.values != new.values) for old, new in zip(model.axes, domain)):
+        raise InputError("start must be a model with the same categories")
+    features = [Features(axis, [Knot(*knot) for knot in knots]) for axis, knots in zip(domain, record["knots"])]
+    terms = [tuple((axis, j) for axis, j in term) for term in record["terms"]]
+    terms = [term for term in terms if all(j < features[axis].size for axis, j in term)]
+    if record["freedom"] is None:
+        return Regression(domain, features, Start(list(model.order), terms))
+    units, projections = [], []
+    for k, pieces in zip(model.order, model.pieces):
+        unit, weights = quadrature(domain[k], pieces.breaks, 48)
+        coordinates = domain[k].from_unit(unit)
+        units.append(model.axes[k].to_unit(np.clip(coordinates, *model.axes[k].bounds)))
+        projections.append(features[k].at(coordinates, features[k].size) * weights)
+    train = model.sampled(units).mapped(projections)
+    scale = train.norm() or 1.0
+    train = simplified(train / scale, max(0.01 * (model.record.get("holdout_error") or 0.0) / scale, 1e-14))
+    return Regression(domain, features, Start(list(model.order), terms, train, record["freedom"], fitted=False), scale)

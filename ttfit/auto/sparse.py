@@ -1,0 +1,261 @@
+"""A sparse polynomial: a few products of features, chosen by significance. It is exactly a train.
+
+Each round multiplies every *parent* (a chosen term less one of its variables, or a low feature) by every
+feature and correlates the product with the residual, which is one matrix product. The best candidates
+then go through exact stepwise regression. A term must earn its place: the bar is the Bayes threshold for
+a spike-and-slab prior learned from its *kind* (its degrees, whatever the variables), so a kind of which
+many terms are real admits more.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ttfit.auto.data import Data
+from ttfit.tensor.linalg import EPSILON, Array, invert_positive, kept_rank, svd
+from ttfit.tensor.threads import chunks, spread
+from ttfit.tensor.train import TensorTrain
+
+Term = tuple[tuple[int, int], ...]  # (axis, feature) pairs by increasing axis; the constant is ()
+
+MOST_ROUNDS = 16
+MOST_VARIABLES = 6
+SCREENED_POINTS = 50_000
+CHUNK = 2_048
+
+
+@dataclass(frozen=True)
+class Sparse:
+    terms: list[Term]
+    coefficients: Array
+    covariance: Array
+
+    @property
+    def freedom(self) -> float:
+        return len(self.terms)
+
+    @property
+    def significance(self) -> Array:
+        """Each coefficient over its standard error."""
+        return self.coefficients / np.sqrt(self.covariance.diagonal())
+
+    def predict(self, data: Data) -> Array:
+        return np.concatenate(_over_chunks(data, self.terms, lambda _, rows: self.coefficients @ rows))
+
+    def variance(self, data: Data) -> Array:
+        return np.concatenate(
+            _over_chunks(data, self.terms, lambda _, rows: np.einsum("tm,tm->m", self.covariance @ rows, rows))
+        )
+
+    def train(self, order: Sequence[int]) -> TensorTrain:
+        """TT-SVD of the sparse coefficient tensor: terms that agree on the remaining axes share a column."""
+        degrees = np.zeros((len(self.terms), len(order)), dtype=int)
+        for row, term in zip(degrees, self.terms):
+            row[[axis for axis, _ in term]] = [feature for _, feature in term]
+        degrees, weights, cores = degrees[:, order], self.coefficients[None], []
+        tolerance = 8 * EPSILON * float(np.linalg.norm(weights))
+        for _ in order:
+            remaining, columns = np.unique(degrees[:, 1:], axis=0, return_inverse=True)
+            unfolding = np.zeros((len(weights), degrees[:, 0].max() + 1, len(remaining)))
+            unfolding[:, degrees[:, 0], columns.ravel()] = weights
+            left, values, right = svd(unfolding.reshape(-1, len(remaining)))
+            rank = kept_rank(values, tolerance, len(values))
+            cores.append(left[:, :rank].reshape(len(weights), -1, rank))
+            degrees, weights = remaining, values[:rank, None] * right[:rank]
+        return TensorTrain([*cores[:-1], cores[-1] * weights.item()]).round()
+
+
+def fit_sparse(data: Data, start: Sequence[Term] = (), rounds: int = MOST_ROUNDS) -> Sparse:
+    """Choose terms, beginning with those of `start`, and fit them."""
+    most = int(min(data.count / 3, 400 + 4 * len(data.features), 4e5 / math.sqrt(data.count) + 600)) + 1
+    terms = list(dict.fromkeys([(), *start]))[:most]
+    coefficients, residuals, known = np.zeros(len(terms)), data.values, 0
+    candidates: list[Term] = []
+    for number in range(rounds + 1):
+        stepwise = _Stepwise(data, terms + candidates, coefficients, residuals)
+        before, fitted = set(terms), stepwise.run(len(terms), most)
+        terms, coefficients = fitted.terms, fitted.coefficients
+        residuals = data.values - fitted.predict(data)
+        known = known + 1 if set(terms) <= before else 0
+        if number == rounds or (number and known > (number == 1)) or len(terms) >= most:
+            break
+        candidates = _screen(data, terms, residuals)
+    # Solving once more for the residual recovers the digits that the normal equations lose.
+    return _Stepwise(data, terms, coefficients, residuals).run(len(terms), len(terms))
+
+
+def _rows(data: Data, terms: Sequence[Term], part: slice) -> Array:
+    rows = np.ones((len(terms), len(data.values[part])))
+    for row, term in zip(rows, terms):
+        for axis, feature in term:
+            row *= data.table(axis, feature + 1)[feature, part]
+    return rows
+
+
+def _over_chunks(
+    data: Data, terms: Sequence[Term], task: Callable[[slice, Array], Any], count: int | None = None
+) -> list[Any]:
+    for axis, feature in sorted({factor for term in terms for factor in term}, reverse=True):
+        data.table(axis, feature + 1)  # filled before threads read it
+    parts = chunks(len(data.values[:count]), max(CHUNK, 2**21 // len(terms), len(data.values[:count]) // 64))
+    return spread(lambda part: task(part, _rows(data, terms, part)), parts)
+
+
+class _Bars:
+    """How significant, as a squared z-score, a term must be."""
+
+    def __init__(self, data: Data, terms: Sequence[Term], squares: Array) -> None:
+        self._unordered = [features.unordered for features in data.features]
+        self._dimensions = len(data.features)
+        self._levels = np.mean([f.size - 1 for f in data.features if f.unordered] or [1])
+        self._chosen = set(terms)
+        self._seen: dict[tuple[int, ...], list[float]] = {}
+        for term, square in zip(terms, squares):
+            self._seen.setdefault(self._kind(term), []).append(square)
+        self._by_kind: dict[tuple[int, ...], float] = {}
+
+    def _kind(self, term: Term) -> tuple[int, ...]:
+        return tuple(sorted(0 if self._unordered[axis] else feature for axis, feature in term))
+
+    def __call__(self, term: Term) -> float:
+        kind = self._kind(term)
+        if kind not in self._by_kind:
+            size = math.perm(self._dimensions, len(kind)) * self._levels ** kind.count(0)
+            size /= math.prod(map(math.factorial, Counter(kind).values()))
+            seen = self._seen.get(kind, [])
+            # A kind is not vouched for by a single member, which may be the term in question.
+            others = max(len(seen) - 1, 0)
+            odds = max(size - others, 1) / (others + 1 / max(sum(kind) - 1, 1))
+            slab = float(np.median(seen)) if others else 20.0
+            self._by_kind[kind] = 2 * math.log(odds) + math.log(1 + slab)
+        # A term whose next simpler terms are all there is less of a surprise.
+        orphans = sum(simpler not in self._chosen for simpler in self._simpler(term))
+        return max(self._by_kind[kind] + (1.5 * orphans if orphans else -2.0), 4.0)
+
+    def _simpler(self, term: Term) -> list[Term]:
+        lowered = [(axis, 0 if self._unordered[axis] else feature - 1) for axis, feature in term]
+        return [(*term[:i], *[factor] * (factor[1] > 0), *term[i + 1 :]) for i, factor in enumerate(lowered)]
+
+
+class _Stepwise:
+    """Stepwise regression of a residual through the Gram matrix of the terms."""
+
+    def __init__(self, data: Data, terms: list[Term], coefficients: Array, residuals: Array) -> None:
+        self._data, self._terms = data, terms
+        root = np.sqrt(data.weights)
+
+        def products(part: slice, rows: Array) -> tuple[Array, Array]:
+            rows *= root[part]
+            return rows @ rows.T, rows @ (root * residuals)[part]
+
+        grams, moments = zip(*_over_chunks(data, terms, products))
+        self._gram, self._moments = sum(grams), sum(moments)
+        self._offsets = np.concatenate([coefficients, np.zeros(len(terms) - len(coefficients))])
+        self._squares = float(data.weights @ residuals**2)
+
+    def run(self, fixed: int, most: int) -> Sparse:
+        """Take the first `fixed` terms, add the others that pass, then drop all that no longer do."""
+        gram, moments = self._gram, self._moments
+        chosen, bars = list(range(fixed)), np.zeros(len(gram))
+        # Rows of a Cholesky factor, so that each term's part outside the chosen ones is always at hand.
+        factor = np.zeros((min(most, len(gram)), len(gram)))
+        lengths, projections, squares = gram.diagonal().copy(), moments.copy(), self._squares
+        taken: list[int] = []
+        while len(taken) < len(factor):
+            usable = lengths > 1e-7 * gram.diagonal()
+            if chosen:
+                if not usable[best := chosen.pop(0)]:
+                    continue
+            else:
+                if not bars.any():
+                    bar = _Bars(self._data, *self._significant(taken, squares))
+                    bars = np.array([bar(term) for term in self._terms])
+                gains = usable * projections**2 / np.maximum(lengths, 1e-300)
+                # Unexplained signal still inflates the noise, so the bar is lower until terms are dropped.
+                best = int(np.argmax(gains / bars))
+                if gains[best] < 0.7 * bars[best] * self._variance(squares - gains[best], len(taken) + 1):
+                    break
+            row = (gram[best] - factor[: len(taken), best] @ factor[: len(taken)]) / math.sqrt(lengths[best])
+            along = projections[best] / math.sqrt(lengths[best])
+            factor[len(taken)] = row
+            lengths, projections, squares = lengths - row**2, projections - along * row, squares - along**2
+            lengths[best] = 0
+            taken.append(best)
+        return self._pruned(taken, squares)
+
+    def _variance(self, squares: float, count: int) -> float:
+        # Subtraction leaves no trustworthy digits below a share of where the sum began.
+        squares = max(squares, 1e-13 * self._squares, 1e-30 * float(self._data.weights @ self._data.values**2), 1e-200)
+        return squares / max(self._data.count - count, 1)
+
+    def _solved(self, taken: list[int]) -> tuple[Array, Array]:
+        inverse = invert_positive(self._gram[np.ix_(taken, taken)])[0]
+        return self._offsets[taken] + inverse @ self._moments[taken], inverse
+
+    def _significant(self, taken: list[int], squares: float) -> tuple[list[Term], Array]:
+        coefficients, inverse = self._solved(taken)
+        variance = self._variance(squares, len(taken))
+        return [self._terms[i] for i in taken], coefficients**2 / inverse.diagonal() / variance
+
+    def _pruned(self, taken: list[int], squares: float) -> Sparse:
+        coefficients, inverse = self._solved(taken)
+        terms = [self._terms[i] for i in taken]
+        variance = self._variance(squares, len(taken))
+        bar = _Bars(self._data, terms, coefficients**2 / inverse.diagonal() / variance)
+        bars, kept = np.array([bar(term) for term in terms]), np.ones(len(terms), dtype=bool)
+        while True:
+            margins = np.where(kept, coefficients**2 / np.maximum(inverse.diagonal(), 1e-300) / variance / bars, np.inf)
+            margins[0] = np.inf
+            if margins[worst := int(margins.argmin())] >= 1:
+                break
+            column = inverse[worst] / inverse[worst, worst]
+            squares += coefficients[worst] ** 2 / inverse[worst, worst]
+            coefficients = coefficients - coefficients[worst] * column
+            inverse -= np.outer(column, inverse[worst])
+            kept[worst] = False
+        covariance = inverse[np.ix_(kept, kept)] * self._variance(squares, int(kept.sum()))
+        return Sparse([term for term, keep in zip(terms, kept) if keep], coefficients[kept], covariance)
+
+
+def _screen(data: Data, terms: list[Term], residuals: Array) -> list[Term]:
+    """The new terms that correlate most with the residual."""
+    dimensions = len(data.features)
+    used = [0] * dimensions
+    for axis, feature in {factor for term in terms for factor in term}:
+        used[axis] = max(used[axis], feature)
+    spare = 8 if dimensions <= 10 else 4 if dimensions <= 50 else 2
+    sizes = [f.size if f.unordered else min(top + top // 2 + spare + 1, f.size) for f, top in zip(data.features, used)]
+    factors = [(axis, feature) for axis, size in enumerate(sizes) for feature in range(1, size)]
+    if not factors:
+        return []
+    low = [((axis, j),) for axis, j in factors if j <= (2 if dimensions <= 50 else 1)]
+    relatives = [(*term[:i], *term[i + 1 :]) for term in terms for i in range(len(term) + 1)]
+    parents = [term for term in dict.fromkeys([(), *low, *relatives]) if len(term) < MOST_VARIABLES]
+    tables = [data.table(axis, size)[1:] for axis, size in enumerate(sizes)]
+    pulls = data.weights * residuals / math.sqrt(data.loss(residuals))
+
+    def products(part: slice, rows: Array) -> Array:
+        # Single precision is ample for ranking, and twice as fast.
+        rows, columns = rows.astype(np.float32), np.vstack([table[:, part] for table in tables], dtype=np.float32)
+        correlations = rows @ (columns * pulls[part].astype(np.float32)).T
+        return np.stack([correlations, rows**2 @ (columns**2 * data.weights[part].astype(np.float32)).T])
+
+    correlations, lengths = sum(_over_chunks(data, parents, products, SCREENED_POINTS))
+    scores = correlations**2 / np.maximum(lengths, 1e-30)
+    axis_of = np.array([axis for axis, _ in factors])
+    for row, parent in zip(scores, parents):
+        for axis, _ in parent:
+            row[axis_of == axis] = 0
+    # Simple terms first: chance alone lifts some of the many complex ones.
+    scores -= 1.5 * np.array([len(parent) for parent in parents])[:, None] + 2 * np.log([j for _, j in factors])
+    wanted = 60 + 2 * dimensions + len(terms) // 2
+    found: dict[Term, None] = dict.fromkeys(terms)
+    for flat in np.argsort(-scores, axis=None)[: 4 * wanted]:
+        parent, factor = parents[flat // len(factors)], factors[flat % len(factors)]
+        if len(found) < len(terms) + wanted and all(axis != factor[0] for axis, _ in parent):
+            found[tuple(sorted((*parent, factor)))] = None
+    return list(found)[len(terms) :]

@@ -1,0 +1,166 @@
+"""The last fit of a sample: its held-out error, its noise, its error bars, and whether more values would help."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ttfit.auto.blend import as_model, simplified, summed
+from ttfit.auto.data import Data
+from ttfit.auto.features import Features, Knot
+from ttfit.auto.regression import Regression, Sample
+from ttfit.auto.restart import restart_record
+from ttfit.auto.sparse import Sparse, fit_sparse
+from ttfit.errors import InputError
+from ttfit.model.basis import quadrature
+from ttfit.model.domain import Domain
+from ttfit.model.model import Model
+from ttfit.solvers.holdout import sampled_error
+from ttfit.solvers.result import Step, Stop
+from ttfit.tensor.linalg import Array, deviation, rms
+from ttfit.tensor.train import TensorTrain
+
+FOLDS = 10
+PRECISION = 1e-13
+# Selection makes posterior variances too small. This factor gave nominal coverage on the benchmark families.
+UNDERSTATEMENT = 1.6
+
+
+def effort_for(count: int, dimensions: int) -> float:
+    """The work that a search may spend on so many values. Most finish well short of it."""
+    return 3.0 * (max(count, 50) / 3_000) ** 0.6 * max(1.0, dimensions / 20) + 1e-5 * count
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Predictions of values by fits that had not seen them. Gross outliers are left out."""
+
+    observed: Array
+    predicted: Array
+    weights: Array  # the caller's
+    variances: Array  # of the predictions, by the posterior
+
+    @classmethod
+    def of(cls, regression: Regression, sample: Sample) -> "HeldOut":
+        assert regression.blend is not None
+        sample = sample[regression.weights(sample) > 0]
+        variances = regression.blend.variance(regression.at(sample.coordinates[:2_000]))
+        return cls(sample.values, regression.predict(sample.coordinates), sample.weights, variances)
+
+    def __add__(self, other: "HeldOut") -> "HeldOut":
+        return HeldOut(*map(np.concatenate, zip(vars(self).values(), vars(other).values())))
+
+    @property
+    def residuals(self) -> Array:
+        return (self.observed - self.predicted) * np.sqrt(self.weights / self.weights.mean()) if len(self.weights) else self.observed
+
+    @property
+    def error(self) -> float:
+        return rms(self.residuals)
+
+    @property
+    def settled(self) -> bool:
+        """Whether there are enough values to know the error well."""
+        value, standard_error = sampled_error(self.residuals)
+        return len(self.observed) >= 60 and (standard_error <= 0.075 * value or value <= PRECISION * rms(self.observed))
+
+
+def step_of(regression: Regression, sample: Sample, held: HeldOut, evaluations: int) -> Step:
+    assert regression.blend is not None
+    kept = regression.weights(sample) > 0
+    train_error = rms(regression.blend.residuals[kept]) * regression.scale
+    noise = train_error / math.sqrt(max(1 - regression.blend.freedom / kept.sum(), 0.05))
+    error = held.error if len(held.observed) else None
+    model = regression.model
+    return Step(evaluations, max(model.ranks), train_error, error, noise=min(noise, error or noise) if noise > 1.2 * (error or noise) else noise, model=model)
+
+
+def final_fit(
+    earlier: Regression, sample: Sample, folds: Array, allowed: float, fresh: bool
+) -> tuple[Regression, HeldOut]:
+    """Fit without fold 0 and score on it, go on to other folds while the score is unsure, then fit all.
+
+    `earlier` must not have seen fold 0. A fold of -1 is never held out.
+    """
+    first = earlier.refitted(sample[folds != 0], allowed, fresh)
+    held = HeldOut.of(first, sample[folds == 0])
+    # Further folds start blank, since `first` has seen them; each costs about as much again.
+    for fold in range(1, FOLDS if len(sample) <= 1_500 else 1):
+        if held.settled or not (folds == fold).any():
+            break
+        blank = Regression.blank(earlier.domain, first.start.order)
+        held += HeldOut.of(blank.refitted(sample[folds != fold], allowed / 2), sample[folds == fold])
+    return first.refitted(sample, allowed / 2, fresh and len(sample) <= 1_500), held
+
+
+def finish(regression: Regression, sample: Sample, held: HeldOut, evaluations: int, rng: np.random.Generator) -> tuple[Step, Stop]:
+    """The last step, whose model has error bars, and a stop whose sentence judges the use of more values."""
+    assert regression.blend is not None
+    step, outlying = step_of(regression, sample, held, evaluations), regression.weights(sample) == 0
+    assert step.noise is not None
+    noise = _replicate_noise(sample[~outlying]) or step.noise
+    error = step.holdout_error if step.holdout_error is not None else math.inf
+    # What the held-out error shows beyond the noise, less its own uncertainty, is the model's.
+    unsure = 2 * sampled_error(held.residuals).standard_error if len(held.observed) else 0.0
+    shown = (max(error - unsure, 0) / regression.scale) ** 2 - (noise / regression.scale) ** 2
+    expected = UNDERSTATEMENT * float(held.variances.mean()) if len(held.variances) else math.inf
+    factor = UNDERSTATEMENT * max(1.0, shown / (expected + 1e-300) if math.isfinite(shown) else 1.0)
+    log_std, own_error = _error_bars(regression, sample, factor, rng)
+    if error <= PRECISION * rms(held.observed):
+        stop = Stop("precision", "Machine precision was reached; more evaluations would not help.")
+        noise = 0.0
+    elif own_error < 0.6 * noise:
+        stop = Stop(
+            "budget",
+            f"The held-out error is mostly noise, or detail too fine to resolve. The model's own error is about"
+            f" {own_error:.2g}; four times the evaluations would about halve it.",
+        )
+    else:
+        stop = Stop("budget", "The model is limited by the number of values; more evaluations should help.")
+    if count := int(outlying.sum()):
+        stop = stop._replace(sentence=f"{stop.sentence} {count:,} gross outlier{'s were' if count > 1 else ' was'} left out.")
+    kind = "none" if noise == 0 else "growing" if regression.noise.growth else "constant"
+    model = regression.model.annotated(log_std, {"noise_model": kind, "restart": restart_record(regression)})
+    stop = stop._replace(
+        held_out=(held.observed, held.predicted),
+        spread=deviation(held.observed if len(held.observed) >= 30 else sample.values[~outlying]),
+        outliers=regression.domain.decode(sample.coordinates[outlying]),
+    )
+    return Step(evaluations, step.max_rank, step.train_error, step.holdout_error, noise=noise, model=model), stop
+
+
+def _replicate_noise(sample: Sample) -> float | None:
+    """The scatter among values at the same point, if there are enough. Exact copies of a row say nothing."""
+    groups = point_groups(sample.coordinates)
+    sizes = np.bincount(groups)
+    deviations = sample.values - (np.bincount(groups, sample.values) / sizes)[groups]
+    varied = np.bincount(groups, np.abs(deviations)) > 1e-12 * np.bincount(groups, np.abs(sample.values))
+    freedom = int((sizes[varied] - 1).sum())
+    return rms(deviations) * math.sqrt(len(sample) / freedom) if freedom >= 20 else None
+
+
+def point_groups(coordinates: Array) -> Array:
+    """A number for each row, the same for equal rows."""
+    rows = np.ascontiguousarray(coordinates + 0.0)
+    return np.unique(rows.view(f"V{rows.shape[1] * 8}").ravel(), return_inverse=True)[1]
+
+
+def _error_bars(regression: Regression, sample: Sample, factor: float, rng: np.random.Generator) -> tuple[Model, float]:
+    """A small train of the log standard error, and that error's root mean square at the sample's points.
+
+    The posterior variance needs a covariance for every core; this summary of it is as cheap as the model.
+    """
+    assert regression.blend is not None
+    domain, order = regression.domain, regression.blend.order
+    count = min(300 + 100 * len(domain), 3_000)
+    points = np.vstack([domain.sample(rng, count), sample.coordinates[: count // 2]])
+    variance = factor * regression.blend.variance(regression.at(points)) + 1e-32
+    logs = np.log(variance) / 2
+    # A little noise stops the polynomial from chasing detail that error bars do not need.
+    data = Data([Features(axis) for axis in domain], points, logs + 0.1 * rng.normal(size=len(logs)))
+    sparse = fit_sparse(data, rounds=2)
+    # The mean of a logarithm understates the mean square.
+    shift = math.log(np.mean(np.exp(2 * (logs - sparse.predict(data))))) / 2 + math.log(regression.scale)
+    train = simplified(summed([sparse.train(order), TensorTrain.constant([1] * len(order), shift)]), 0.05)
+    return as_model(train, data.features, order, domain), math.sqrt(variance[count:].mean()) * regression.scale
