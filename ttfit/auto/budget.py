@@ -15,14 +15,19 @@ from ttfit.auto.verdict import PRECISION, HeldOut, effort_for, final_fit, finish
 from ttfit.errors import InputError, TTFitError
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
+from ttfit.solvers.cross_pass import pass_cost
 from ttfit.solvers.grid import BudgetSpent, Meter
 from ttfit.solvers.holdout import sampled_error
 from ttfit.solvers.result import Plan, Step, Steps, Stop, Tolerance
 from ttfit.tensor.linalg import Array, deviation, rms
+from ttfit.tensor.train import bond_ranks
 
 STAGE_GROWTH = 3
 # Noise below this share of the function's variation is too small to be worth averaging.
 QUIET = 1e-7
+# Regression does not get below about this share of the variation in the time that it has.
+BEYOND_REGRESSION = 2e-4
+MOST_CHECKS = 5_000
 
 
 @dataclass
@@ -49,6 +54,7 @@ class BudgetFit:
         self._sample = Sample(np.empty((0, len(self.domain))), np.empty(0), np.empty(0))
         self._folds = np.empty(0, dtype=int)
         self._interpolant: tuple[Model, Sample] | None = None
+        self._known_noise: float | None = None
         size = max(150, 10 * len(self.domain), self.meter.budget // 4 * (self.start is not None))
         noise, guide = None, None
         while self._extend(size - len(self._sample), guide) and self.meter.left:
@@ -61,9 +67,9 @@ class BudgetFit:
             size = len(self._sample) * (STAGE_GROWTH if self.start is None else 5)
             quiet = noise <= QUIET * deviation(self._sample.values)
             if quiet and size > min(self.meter.budget / 12, 60 * len(self.domain)):
-                if stop := (yield from self._interpolate(noise)):
-                    return stop
-                noise, size = math.inf, self.meter.budget
+                if (yield from self._interpolate(noise)):
+                    return (yield from self._accept_interpolant(noise))
+                self._known_noise, noise, size = noise, math.inf, max(size, len(self._sample) * 2)
             guide = None if quiet and noise < math.inf else self._regression
         return (yield from self._conclude())
 
@@ -84,14 +90,16 @@ class BudgetFit:
 
     def _probe(self) -> float:
         points, shape = noise_probe(self.domain, self._probe_rng)
-        if self.meter.budget < max(30 * len(points), 60 * len(self.domain)) or not self._design.exclude(points).all():
+        shape_of_cross = [8 if axis.continuous else len(axis.nodes) for axis in self.domain]
+        least = pass_cost(bond_ranks(2, shape_of_cross), shape_of_cross)
+        if self.meter.budget < max(30 * len(points), 2.5 * least) or not self._design.exclude(points).all():
             return math.inf
         values = self.meter(points)
         return probed_noise(values.reshape(shape))
 
     def _fit_stage(self) -> HeldOut:
         allowed = effort_for(len(self._sample), len(self.domain)) / 3
-        self._regression = self._regression.refitted(self._sample[self._folds != 0], allowed, self.start is None)
+        self._regression = self._regression.refitted(self._sample[self._folds != 0], allowed, self.start is None, final=False)
         return HeldOut.of(self._regression, self._sample[self._folds == 0])
 
     def _target(self, values: Array) -> float:
@@ -106,51 +114,60 @@ class BudgetFit:
         bound = (value + 2 * standard_error) * (1 + 10 / len(observed))
         return bound <= max(self._target(observed), PRECISION * rms(observed))
 
-    def _interpolate(self, noise: float) -> Generator[Step, None, Stop | None]:
-        """Crosses to ever more digits. None if they do not finish; regression then takes over their values."""
-        checks, budget = self._sample, self.meter.budget
-        size, hints = rms(checks.values), checks.coordinates[:0]
-        goal = max(self._target(checks.values), 30 * noise, PRECISION * size / 10)
+    def _interpolate(self, noise: float) -> Generator[Step, None, bool]:
+        """Crosses to ever more digits, and whether they reached the goal. If not, regression goes on."""
+        budget = self.meter.budget
         interpolation = Interpolation(self.meter, self.domain, self._regression.start.order, self._cross_rng)
-        tolerance, best = max(1e-3 * deviation(checks.values), goal), math.inf
-        # Until a first model is accurate, half of the budget is kept for regression.
-        self.meter.budget = budget // 2
         try:
-            for _ in range(12):
-                before = best
-                for model in interpolation.models(tolerance / 2, hints):
-                    residuals = checks.values - model.evaluate(checks.coordinates)
-                    if (error := rms(residuals)) < best:
-                        best, self._interpolant = error, (model, checks)
-                        yield Step(self.meter.spent, max(model.ranks), None, error, noise=noise, model=model)
-                    if self._good_enough(residuals, checks.values) or (error <= goal and not self._target(checks.values)):
-                        self.meter.budget = budget
-                        return (yield from self._accept_interpolant(noise))
-                if best > 0.5 * before:
-                    if best < max(1e-11 * size, 100 * noise):
-                        self.meter.budget = budget
-                        return (yield from self._accept_interpolant(noise))
-                    break
-                if best < 1e-2 * deviation(checks.values):
-                    self.meter.budget = budget
-                # Cost grows about as the square of the digits; aim as far as the budget reaches.
-                digits = math.log10(size / min(best, tolerance))
-                reach = min(digits * math.sqrt(max(self.meter.budget / self.meter.spent, 1.1)), digits + 5)
-                hints = checks.coordinates[np.argsort(-np.abs(residuals))[: 2 * (best > 10 * tolerance)]]
-                tolerance = min(max(size / 10**reach, goal / 2), tolerance / 3)
-        except (BudgetSpent, NotSmooth):
+            if (yield from self._refine(interpolation, noise)):
+                return True
+        except BudgetSpent:
             pass
-        self.meter.budget = budget
+        except NotSmooth:
+            # Its points crowd on a few lines, where they would only mislead the regression.
+            return False
+        finally:
+            self.meter.budget = budget
         points, values = interpolation.evaluated()
         free = self._design.exclude(points)
         self._record(points[free], values[free], np.full(free.sum(), -1))
-        return None
+        return self._interpolation_error() < BEYOND_REGRESSION * deviation(self._sample.values)
+
+    def _refine(self, interpolation: Interpolation, noise: float) -> Generator[Step, None, bool]:
+        checks, meter, budget = self._sample, self.meter, self.meter.budget
+        size, spread, hints = rms(checks.values), deviation(checks.values), checks.coordinates[:0]
+        goal = max(self._target(checks.values), 30 * noise, PRECISION * size / 10)
+        tolerance, best, reorders = max(1e-3 * spread, goal), math.inf, 0
+        # Until a first model is accurate, half of the budget is kept for regression.
+        meter.budget = budget // 2
+        while True:
+            before = best
+            for model in interpolation.models(tolerance / 2, hints):
+                residuals = checks.values - model.evaluate(checks.coordinates)
+                if (error := rms(residuals)) < best:
+                    best, self._interpolant = error, (model, checks)
+                    yield Step(meter.spent, max(model.ranks), None, error, noise=noise, model=model)
+                if self._good_enough(residuals, checks.values) or error <= 30 * noise:
+                    return True
+            if best > 0.8 * before:
+                return best < max(1e-11 * size, 100 * noise)
+            if best < 1e-2 * spread:
+                meter.budget = budget - min(budget // 25, MOST_CHECKS)
+            rank, room = max(model.ranks), meter.budget / meter.spent
+            if rank >= 6 and reorders < 2 and room > 12 and best > 1e3 * goal:
+                interpolation.reorder(model, best)
+                reorders += 1
+            hints = checks.coordinates[np.argsort(-np.abs(residuals))[: 2 * (best > 10 * tolerance)]]
+            # At low ranks digits are cheap. At high ones each about doubles the cost, and a step
+            # that the budget cuts short is wasted.
+            digits = 5.0 if rank < 6 else float(np.clip(0.55 * math.log2(room), 0.3, 2))
+            tolerance = min(max(tolerance / 10**digits, goal), tolerance / 2)
 
     def _accept_interpolant(self, noise: float) -> Steps:
         assert self._interpolant is not None
         model, checks = self._interpolant
         # The checks chose among the models, so the last word goes to fresh points as well.
-        points = self.domain.sample(self._probe_rng, min(self.meter.left, 50 + self.meter.spent // 30, 5_000))
+        points = self.domain.sample(self._probe_rng, min(self.meter.left, 50 + self.meter.spent // 25, MOST_CHECKS))
         values = self.meter(points)
         good = np.isfinite(values)
         observed = np.r_[checks.values, values[good]]
@@ -168,12 +185,10 @@ class BudgetFit:
 
     def _conclude(self) -> Steps:
         allowed = effort_for(len(self._sample), len(self.domain))
-        if self._interpolant and self._interpolation_error() < 1e-7 * deviation(self._sample.values):
-            return (yield from self._accept_interpolant(0.0))
         regression, held = final_fit(self._regression, self._sample, self._folds, allowed, self.start is None)
-        if self._interpolant and self._interpolation_error() < held.error:
+        if self._interpolation_error() < held.error:
             return (yield from self._accept_interpolant(0.0))
-        step, stop = finish(regression, self._sample, held, self.meter.spent, self._bars_rng)
+        step, stop = finish(regression, self._sample, held, self.meter.spent, self._bars_rng, self._known_noise)
         yield step
         if stop.reason == "budget" and self.meter.left and not self._good_enough(held.residuals, held.observed) and not self.tolerance.requested:
             stop = stop._replace(reason="exhausted", sentence="Every point of the grid was evaluated; there are no more to try.")
@@ -182,6 +197,7 @@ class BudgetFit:
         return self.tolerance.judged(stop, held.error, rms(held.observed))
 
     def _interpolation_error(self) -> float:
-        assert self._interpolant is not None
+        if self._interpolant is None:
+            return math.inf
         model, checks = self._interpolant
         return rms(checks.values - model.evaluate(checks.coordinates))

@@ -10,8 +10,9 @@ from ttfit.tensor.linalg import Array
 # Values are scaled to about one, so no noise is believed to be smaller than this.
 NOISE_FLOOR = 2e-16
 
-import os
-CC=float(os.environ.get("CC",1.5))
+# What one degree of freedom costs in a score; more than 1, since the search chose it among many.
+FREEDOM_COST = 1.5
+
 
 class Data:
     """Coordinates (m, d), scaled values (m,), and weights in inverse proportion to the noise's variance."""
@@ -53,9 +54,6 @@ class Data:
         return self.score_of(self.loss(residuals), freedom)
 
     def score_of(self, loss: float, freedom: float) -> float:
-        """The logarithm of the mean square error expected on new values: generalised cross-validation.
-
-        Each degree of freedom counts for more than one, since the search chose it among many.
-        """
-        share = CC * freedom / self.count
+        """The logarithm of the mean square error expected on new values: generalised cross-validation."""
+        share = FREEDOM_COST * freedom / self.count
         return float(np.log(max(loss, NOISE_FLOOR**2)) - 2 * np.log(max(1 - share, 0.05 / (1 + share))))

@@ -15,10 +15,13 @@ from ttfit.solvers.grid import Grid, all_indices
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.threads import chunks
 from ttfit.tensor.train import entry_count
-import os
+
 # A grid this small is visited in a random order, which never repeats a point.
 SMALL_GRID = 50_000
-GREED = float(os.environ.get('GREED',1.5)); ENT=int(os.environ.get('ENT',8)); PLAIN=int(os.environ.get('PLAIN',2))
+# A candidate wins in proportion to this power of the doubt there.
+GREED = 1.5
+# Of every FOLDS points, this many are plain random ones.
+PLAIN_FOLDS = 2
 
 
 class Design:
@@ -63,10 +66,16 @@ class Design:
             return self._queue[numbers[0] : numbers[-1] + 1], folds
         if guide is None:
             return self._domain.sample(self._rng, len(numbers)), folds
-        entrants = ENT if numbers[0] < 20_000 else 3
+        entrants = 8 if numbers[0] < 20_000 else 3
         parts = chunks(len(numbers), max(2**17 // (entrants * len(self._domain)), 256))
-        points = np.vstack([self._winners(folds[part] < PLAIN, entrants, guide) for part in parts])
-        return points, np.where(folds < PLAIN, folds, -1)
+        points = np.vstack([self._winners(folds[part] < PLAIN_FOLDS, entrants, guide) for part in parts])
+        for k, features in enumerate(guide.features):
+            # A jump is known only to the gap between points, so one point in twenty narrows that gap.
+            if (jumps := [knot.position for knot in features.knots if knot.jump]) and features.axis.continuous:
+                rows = np.flatnonzero(numbers % (10 * FOLDS) // 5 == 1 + 2 * (k % 10))
+                offsets = features.axis.to_unit(points[rows, k]) ** 3 * 40 / numbers[0]
+                points[rows, k] = features.axis.from_unit(np.take(jumps, rows, mode="wrap") + offsets)
+        return points, np.where(folds < PLAIN_FOLDS, folds, -1)
 
     def _winners(self, plain: Array, entrants: int, guide: Regression) -> Array:
         assert guide.blend is not None

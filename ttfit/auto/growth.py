@@ -12,10 +12,12 @@ from ttfit.auto.shrinkage import Scattered, Shrunk, centres, pairs, solve_cost
 from ttfit.solvers.sweeps import sweeps
 from ttfit.tensor.linalg import Array, svd
 from ttfit.tensor.train import TensorTrain
-import os
-SUPPORT = float(os.environ.get('SUPPORT',2.5))
+
+# A rank stays if its squared z-score is this many times its degrees of freedom.
+SUPPORT = 3.5
+# A feature is in use from this squared z-score on.
+USED = 6.0
 SPARE_FEATURES = 2
-USED=float(os.environ.get("USED",6))
 MOST_UNKNOWNS = 2_500
 
 
@@ -28,8 +30,18 @@ class Trial(NamedTuple):
 class Effort:
     """An allowance of work, in the units of `solve_cost`."""
 
-    def __init__(self, allowed: float) -> None:
+    def __init__(self, allowed: float, whole: "Effort | None" = None) -> None:
+        self._allowed, self._whole = allowed, whole
         self.left = allowed
+
+    def part(self, share: float) -> "Effort":
+        """A share of the allowance, which shrinks when little of the whole is left."""
+        return Effort(max(min(share * self._allowed, self.left), share * self._allowed / 4), self)
+
+    def spend(self, work: float) -> None:
+        self.left -= work
+        if self._whole:
+            self._whole.spend(work)
 
 
 class Grower:
@@ -67,7 +79,7 @@ class Grower:
             if (number and before - loss < enough) or problem.work > self.effort.left:
                 break
         train = Shrunk.assess(problem, swept)
-        self.effort.left -= problem.work
+        self.effort.spend(problem.work)
         return Trial(train, problem.residuals, self.data.score(problem.residuals, train.freedom))
 
     def _trimmed(self, trial: Trial) -> list[Array]:
@@ -139,7 +151,6 @@ class Grower:
                 break
             new = self.tidy(wider, trial.train.freedom)
             gain = trial.score - new.score
-            if os.environ.get('V'): print('   grow',[c.shape[2] for c in new.train.cores],[c.shape[1] for c in new.train.cores],round(new.train.freedom),round(new.score,4),round(self.effort.left,2))
             if gain > 0:
                 trial = new
             if gain * self.data.count < max(3.0, 0.05 * trial.train.freedom) or trial.score - 6 * gain > rival:

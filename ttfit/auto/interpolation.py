@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 
+from ttfit.auto.order import order_from_train
 from ttfit.model.basis import Basis, Nodal, Polynomials, chebyshev_points
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
@@ -84,56 +85,63 @@ def _nodes_wanted(sizes: Array, tolerance: float) -> int:
 
 class Interpolation:
     def __init__(self, meter: Meter, domain: Domain, order: list[int], rng: np.random.Generator) -> None:
-        self._domain, self._order, self._back = domain, order, np.argsort(order)
-        self._grid = Grid(domain.reordered(order), continuous_nodes=FINE_NODES)
-        self._tensor = Tensor(Meter(lambda points: meter(points[:, self._back])), self._grid)
-        self._passes = CrossPasses(self._tensor, rng)
+        self._domain, self._order, self._rng = domain, order, rng
+        self._grid = Grid(domain, continuous_nodes=FINE_NODES)
+        self._tensor = Tensor(meter, self._grid)
+        self._passes = CrossPasses(self._tensor, rng, order)
         self._anchor = self._grid.random_indices(rng, 1)
-        self._counts = {k: 4 for k, axis in enumerate(self._grid.domain) if axis.continuous}
+        self._counts = {k: 4 for k, axis in enumerate(domain) if axis.continuous}
         self._limit = 8
 
     def evaluated(self) -> tuple[Array, Array]:
         indices, values = self._tensor.remembered()
-        return self._grid.coordinates(indices)[:, self._back], values
+        return self._grid.coordinates(indices), values
+
+    def reorder(self, model: Model, error: float) -> None:
+        """Go on in the order that suits `model` best. Its fibers are lost, so do it while they are few."""
+        points = self._domain.sample(self._rng, 48)
+        samples = model.sampled([self._domain[k].to_unit(points[:, k]) for k in model.order]).cores
+        if (order := order_from_train(samples, list(model.order), error)) != self._order:
+            self._order, self._passes = order, CrossPasses(self._tensor, self._rng, order)
 
     def models(self, tolerance: float, hints: Array) -> Iterator[Model]:
         """Ever better models, until axes and ranks meet `tolerance`. `hints` are points that they must fit."""
         tolerance /= math.sqrt(len(self._order))
         for k in self._counts:
             self._resolve_anchor(k, tolerance)
-        columns = zip(self._grid.nodes, hints[:, self._order].T)
-        entries = np.stack([np.minimum(np.searchsorted(nodes, x), len(nodes) - 1) for nodes, x in columns], axis=1)
+        entries = np.stack([np.searchsorted(nodes[:-1], x) for nodes, x in zip(self._grid.nodes, hints.T)], axis=1)
         while True:
-            nodes = [_leja_order()[: self._counts[k]] if k in self._counts else np.arange(n) for k, n in enumerate(self._grid.shape)]
-            values = self._passes.run(tolerance, bond_ranks(self._limit, list(map(len, nodes))), entries, nodes)
-            train = values.mapped([_to_coefficients(self._counts[k]) if k in self._counts else None for k in range(len(nodes))])
-            bases: list[Basis] = [
-                Polynomials(self._counts[k] - 1) if k in self._counts else Nodal(self._domain[axis]) for k, axis in enumerate(self._order)
-            ]
+            counts = dict(self._counts)
+            nodes = [_leja_order()[: counts[k]] if k in counts else np.arange(n) for k, n in enumerate(self._grid.shape)]
+            values = self._passes.run(tolerance, bond_ranks(self._limit, [len(nodes[k]) for k in self._order]), entries, nodes)
+            train = values.mapped([_to_coefficients(counts[k]) if k in counts else None for k in self._order])
+            bases: list[Basis] = [Polynomials(counts[k] - 1) if k in counts else Nodal(self._domain[k]) for k in self._order]
             yield Model(train, self._domain, bases, order=self._order)
-            entries, before = entries[:0], dict(self._counts)
+            entries = entries[:0]
             for k, sizes in self._coefficient_sizes(train):
                 self._counts[k] = _nodes_wanted(sizes, 2 * tolerance)
             if self._passes.capped and self._limit < MOST_RANK:
                 self._limit *= 2
-            elif self._counts == before:
+            elif self._counts == counts:
                 return
 
     def _resolve_anchor(self, k: int, tolerance: float) -> None:
         """One fiber tells, for little, about how many nodes an axis needs."""
-        while True:
+        count = 0
+        while count != self._counts[k]:
             count = self._counts[k]
             values = self._tensor(along(self._anchor, k, _leja_order()[:count]))
-            if np.isnan(values).any():
-                return
-            self._counts[k] = _nodes_wanted(np.abs(_to_coefficients(count) @ values) / np.sqrt(2 * np.arange(count) + 1), tolerance)
-            if self._counts[k] == count:
-                return
+            if not np.isnan(values).any():
+                sizes = np.abs(_to_coefficients(count) @ values) / np.sqrt(2 * np.arange(count) + 1)
+                self._counts[k] = _nodes_wanted(sizes, tolerance)
 
     def _coefficient_sizes(self, train: TensorTrain) -> Iterator[tuple[int, Array]]:
         """For each continuous axis, the root mean square of the function's part of each degree."""
-        norms = [2 * np.arange(n) + 1.0 if k in self._counts else np.full(n, float(n)) for k, n in enumerate(train.shape)]
-        cores, exponent = gauge.right_orthogonal([core / np.sqrt(norm)[:, None] for core, norm in zip(train.cores, norms)])
-        for k, centre in enumerate(gauge.centres(cores)):
+        scaled = [
+            core / np.sqrt(2 * np.arange(size)[:, None] + 1 if k in self._counts else size)
+            for k, size, core in zip(self._order, train.shape, train.cores)
+        ]
+        cores, exponent = gauge.right_orthogonal(scaled)
+        for k, centre in zip(self._order, gauge.centres(cores)):
             if k in self._counts:
                 yield k, np.ldexp(np.sqrt((centre**2).sum((0, 2))), exponent)

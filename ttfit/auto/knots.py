@@ -4,25 +4,63 @@ import math
 
 import numpy as np
 
-from ttfit.auto.features import Knot, spline_terms
+from ttfit.auto.blend import Blend
+from ttfit.auto.data import Data
+from ttfit.auto.features import Features, Knot, spline_terms
+from ttfit.auto.shrinkage import Scattered, centres, pairs
 from ttfit.model.basis import Polynomials
-from ttfit.tensor.linalg import Array, qr
+from ttfit.tensor import gauge
+from ttfit.tensor.linalg import Array, qr, svd
 
 MOST_KNOTS = 4
 MOST_POINTS = 8_000
 # What a knot's position costs, in units of the noise's variance, beside its terms.
 POSITION_COST = 10.0
+LEAST_GAP = 0.06
+LEAST_GAIN = 0.1
 
 
-def find_knots(unit: Array, values: Array, weights: Array) -> list[Knot]:
-    """Knots with which a spline describes values(unit) more cheaply than any polynomial does; else none."""
-    rows = np.flatnonzero(weights)[:MOST_POINTS]
+def knotted(data: Data, blend: Blend) -> list[Features]:
+    """Each axis's features, with the knots that the blend and its residuals now suggest.
+
+    The rough part of the model along an axis is mostly one curve g(x_k) times a function u of the other
+    variables. Then g + residual/u is a noisy view of the true curve, in which knots are easy to find.
+    """
+    features, residuals = list(data.features), data.values - blend.predict(data)
+    noise = data.loss(residuals) / data.weights.sum()
+    if noise < 1e-28:
+        return features
+    data = Data(features, data.coordinates[-MOST_POINTS:], residuals[-MOST_POINTS:], data.weights[-MOST_POINTS:])
+    problem, proposals = Scattered(data, blend.order, 1.0), {}
+    for k, left, centre, _, right in centres(problem, gauge.centred_first(blend.train().round(atol=noise**0.5).cores)):
+        old = features[axis := blend.order[k]]
+        matrix = centre.transpose(1, 0, 2).reshape(centre.shape[1], -1)
+        rough = matrix[2 if old.knots else 4 :]
+        if old.unordered or not ((rough**2).sum(axis=1) > 10 * noise).any():
+            continue
+        direction = svd(rough)[2][0]
+        factor = direction @ pairs(left, right)
+        curve = (matrix @ direction) @ problem.table(k, centre) + data.values * factor / (factor**2 + 1e-12)
+        proposals[axis] = find_knots(old.axis.to_unit(data.coordinates[:, axis]), curve, data.weights * factor**2)
+    # The errors that one axis's missing knot causes suggest faint false knots on the others.
+    least = 0.1 * max((gain for axis, (_, gain) in proposals.items() if not features[axis].knots), default=0.0)
+    for axis, (knots, gain) in proposals.items():
+        old = features[axis]
+        same = len(knots) == len(old.knots) and np.allclose(knots, old.knots, rtol=0, atol=1e-13)
+        if not same and (old.knots or gain >= least):
+            features[axis] = Features(old.axis, knots)
+    return features
+
+
+def find_knots(unit: Array, values: Array, weights: Array) -> tuple[list[Knot], float]:
+    """Knots with which a spline describes values(unit) more cheaply than any polynomial does, and by how much."""
+    rows = np.flatnonzero(weights)
     rows = rows[np.argsort(unit[rows])]
     unit, root = unit[rows], np.sqrt(weights[rows])
     target = values[rows] * root
     levels = np.unique(unit)
     if len(levels) < 16:
-        return []
+        return [], 0.0
     term_cost = math.log(len(unit))
 
     def cost(squares: Array | float, terms: Array | float) -> Array:
@@ -37,7 +75,8 @@ def find_knots(unit: Array, values: Array, weights: Array) -> list[Knot]:
     left_over = np.sum((target - basis @ along) ** 2) + np.r_[np.cumsum(along[::-1] ** 2)[-2::-1], 0]
     # Symmetric functions use every other degree, so polynomials are charged only for terms that matter.
     used = np.cumsum(along**2 > 4 * left_over[-1] / len(unit))
-    best_cost, best = float(cost(left_over, used).min()), []
+    best_cost = polynomial_cost = float(cost(left_over, used).min())
+    best: list[Knot] = []
     for degree in (1, 3, 5):
         knots: list[Knot] = []
         for _ in range(MOST_KNOTS):
@@ -46,11 +85,13 @@ def find_knots(unit: Array, values: Array, weights: Array) -> list[Knot]:
                 knots = [*knots[1:], _best_knot(unit, root, levels, *remainder(knots[1:], degree), term_cost)]
             basis, residual = remainder(knots, degree)
             spline_cost = float(cost(residual @ residual, basis.shape[1])) + POSITION_COST * len(knots)
-            if spline_cost < best_cost and len({knot.position for knot in knots}) == len(knots):
-                best_cost, best = spline_cost, list(knots)
+            # Knots that huddle, or that gain little, imitate the model's errors rather than the function.
+            apart = (np.diff(sorted(knot.position for knot in knots)) > LEAST_GAP).all()
+            if apart and spline_cost < best_cost - LEAST_GAIN * len(unit) * bool(best):
+                best_cost, best = spline_cost, sorted(knots)
             elif len(knots) > len(best) + 1:
                 break
-    return best
+    return best, polynomial_cost - best_cost
 
 
 def _best_knot(unit: Array, root: Array, levels: Array, basis: Array, residual: Array, term_cost: float) -> Knot:
@@ -81,6 +122,6 @@ def _best_knot(unit: Array, root: Array, levels: Array, basis: Array, residual: 
     if unit[starts[best] - 1] <= meeting <= unit[starts[best]] and slope[best]:
         return Knot(float(meeting), jump=False)
     noise = max(residual @ residual - gains[best], 0) / len(unit)
-    if gains[best] - kink_gains[kink] > (term_cost + POSITION_COST) * noise:
+    if gains[best] - kink_gains[kink] > (term_cost + POSITION_COST + 3 * LEAST_GAIN * len(unit)) * noise:
         return Knot(float(t[best]), jump=True)
     return Knot(float(t[kink]), jump=False)

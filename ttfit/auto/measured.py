@@ -58,7 +58,7 @@ class DataFit:
         earlier, fresh, size = self._earlier, self.start is None, FIRST_ROWS
         while 2 * size < len(sample):
             part, held = sample[:size], folds[:size] == 0
-            earlier = earlier.refitted(part[~held], self._allowed(size), fresh)
+            earlier = earlier.refitted(part[~held], self._allowed(size), fresh, final=False)
             yield step_of(earlier, part[~held], HeldOut.of(earlier, part[held]), size)
             fresh, size = False, 8 * size
         regression, held_out = final_fit(earlier, sample, folds, self._allowed(len(sample)), fresh)

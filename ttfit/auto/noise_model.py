@@ -9,6 +9,7 @@ from ttfit.tensor.linalg import Array
 # Twice the log-likelihood that growing noise must gain over constant noise.
 GROWTH_EVIDENCE = 25.0
 MOST_OUTLIER_SHARE = 0.2
+WARY = 4.0
 
 
 class NoiseModel(NamedTuple):
@@ -21,10 +22,16 @@ class NoiseModel(NamedTuple):
     def variance(self, fitted: Array) -> Array:
         return self.floor + self.growth * fitted**2
 
-    def weights(self, fitted: Array, residuals: Array) -> Array:
-        """Relative weights, zero for outliers. Residuals come multiplied by the root of the caller's weights."""
+    def weights(self, fitted: Array, residuals: Array, wary: bool = False) -> Array:
+        """Relative weights, zero for outliers. Residuals come multiplied by the root of the caller's weights.
+
+        If `wary`, every large residual counts as if it were just WARY deviations, so that no model bends
+        towards a value before it is known whether that value is an outlier.
+        """
         variance = self.variance(fitted)
-        return (np.abs(residuals) <= self.cutoff * np.sqrt(variance)) * (np.median(variance) / variance)
+        scores = np.abs(residuals) / np.sqrt(variance)
+        weights = (scores <= self.cutoff) * (np.median(variance) / variance)
+        return weights * (WARY / np.maximum(scores, WARY)) ** 2 if wary else weights
 
 
 def infer_noise(fitted: Array, residuals: Array, positions: Array, may_grow: bool = True) -> NoiseModel:
@@ -79,6 +86,12 @@ def _clustered(suspect: Array, positions: Array) -> bool:
     together = suspect[others][distances.argmin(axis=1)].sum()
     if together > max(2.5, len(rows) * (0.15 + 2 * suspect[others].mean())):
         return True
-    # In many variables neighbours mean little, but a feature still shifts its points along some axis.
-    shifts = np.abs(positions[suspect].mean(axis=0) - positions.mean(axis=0)) * np.sqrt(suspect.sum())
-    return bool((shifts > 4.5 * positions.std(axis=0) + 1e-9).any())
+    # In many variables neighbours mean little, but a feature still crowds its points along some axis.
+    for column in positions.T:
+        ordered = np.argsort(column)
+        surplus = np.cumsum(suspect[ordered] / suspect.sum() - 1 / len(suspect))
+        surplus = surplus[np.r_[np.diff(column[ordered]) > 0, True]]
+        # Kuiper's statistic, which chance exceeds about once in a thousand.
+        if np.ptp(surplus) * (np.sqrt(suspect.sum()) + 0.2) > 2.3:
+            return True
+    return False

@@ -7,17 +7,17 @@ import numpy as np
 
 from ttfit.auto.blend import Blend, as_model, simplified
 from ttfit.auto.data import Data
-from ttfit.auto.features import Features, Knot
-from ttfit.auto.knots import find_knots
+from ttfit.auto.features import Features
+from ttfit.auto.growth import Effort
+from ttfit.auto.knots import knotted
 from ttfit.auto.noise_model import NoiseModel, infer_noise
 from ttfit.auto.search import Found, Start, search
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
 from ttfit.tensor.linalg import Array, rms
-from ttfit.tensor.train import TensorTrain
 
-# The search sees this many points while it tries weights and bases.
-TRIAL_POINTS = 20_000
+# A model with this many degrees of freedom a value leaves residuals that are largely its own errors.
+FLEXIBLE = 0.08
 
 
 @dataclass(frozen=True)
@@ -70,72 +70,72 @@ class Regression:
         train = simplified(self.blend.train(), max(0.05 * self.model_error, 1e-15))
         return as_model(train * self.scale, self.features, self.blend.order, self.domain)
 
-    def refitted(self, sample: Sample, allowed: float, fresh: bool = True) -> "Regression":
-        """The fit of a sample, continued from this one. With `fresh`, other starts and bases are tried too."""
+    def refitted(self, sample: Sample, allowed: float, fresh: bool = True, wary: bool = True, final: bool = True) -> "Regression":
+        """The fit of a sample, continued from this one.
+
+        With `fresh`, other starts and bases are tried too. With `wary`, it begins by distrusting large
+        residuals; if `final`, it ends by giving full weight to all of them that are not outliers.
+        """
+        effort = Effort(allowed)
         positions = np.stack([axis.to_unit(x) for axis, x in zip(self.domain, sample.coordinates.T)], axis=1)
-        if self.blend is None:
-            # Only absurd values can be told from the function before there is a model.
-            centred = sample.values / (rms(sample.values) or 1.0)
-            centred = centred - np.median(centred)
-            noise = infer_noise(np.ones(len(sample)), centred, positions, may_grow=False)
-            weights = sample.weights * noise.weights(np.ones(len(sample)), centred)
-        else:
-            weights = self.weights(sample)
-        scale = self.scale or rms(sample.values[weights > 0]) or 1.0
+        scale = self.scale or float(np.quantile(np.abs(sample.values), 0.9)) or rms(sample.values) or 1.0
         # Outliers have no weight, but their squares must stay finite.
-        data = Data(self.features, sample.coordinates, np.clip(sample.values, -1e50 * scale, 1e50 * scale) / scale, weights)
-        found = search(data, self.start, allowed * 0.6, fresh)
-        for attempt in range(5):
-            residuals = found.blend.residuals
-            fitted, residuals = data.values - residuals, residuals * np.sqrt(sample.weights)
-            noise = infer_noise(fitted, residuals, positions)
-            weights = sample.weights * noise.weights(fitted, residuals)
-            change = _difference(weights, data.weights)
-            if change > 0.02 and attempt < 4:
+        data = Data(self.features, sample.coordinates, np.clip(sample.values, -1e30 * scale, 1e30 * scale) / scale)
+
+        def judged(fitted: Array, freedom: float, wary: bool) -> tuple[NoiseModel, Array]:
+            residuals = (data.values - fitted) * np.sqrt(sample.weights)
+            noise = infer_noise(fitted, residuals, positions, may_grow=freedom < FLEXIBLE * len(sample))
+            return noise, sample.weights * noise.weights(fitted, residuals, wary)
+
+        if self.blend is None:
+            noise, weights = judged(np.full(len(sample), np.median(data.values)), np.inf, wary)
+        else:
+            noise, weights = judged(self.blend.predict(data), self.blend.freedom, wary) if wary else (self.noise, self.weights(sample))
+        data = data.having(weights=weights)
+        if self.blend is not None and any(features.knots for features in self.features):
+            # New points place the knots better, and a search would only fit the old misplacement.
+            moved = knotted(data.having(weights=judged(self.blend.predict(data), self.blend.freedom, False)[1]), self.blend)
+            features = [new if _kinds(new) == _kinds(old) else old for new, old in zip(moved, self.features)]
+            data = Data(features, data.coordinates, data.values, weights)
+        found = search(data, self.start, effort.part(0.6), fresh)
+        for wary_round in (True, True, True, False, False)[0 if wary else 4 : 5 if final else 3]:
+            noise, weights = judged(data.values - found.blend.residuals, found.blend.freedom, wary_round)
+            if (change := _difference(weights, data.weights, found.blend.residuals)) > 0.03:
                 data = data.having(weights=weights)
-                found = search(data, found.start, allowed * 0.2, fresh and change > 1 and attempt < 3)
-            elif not fresh or attempt > 2 or not (better := self._with_knots(data, found, allowed * 0.3)):
+                found = search(data, found.start, effort.part(0.2), fresh and change > 0.5 and effort.left > 0)
+        for _ in range(3 * fresh):
+            # A misplaced jump makes large residuals, so they need their full weight here.
+            trusted = data.having(weights=judged(data.values - found.blend.residuals, found.blend.freedom, False)[1])
+            if not (better := _with_knots(trusted, found, effort.part(0.3))):
                 break
-            else:
-                data, found = better
+            data, found = better
+            noise = judged(data.values - found.blend.residuals, found.blend.freedom, False)[0]
         variance = data.noise_variance(found.blend.residuals, found.blend.freedom)
         error = float(np.sqrt(variance * found.blend.freedom / data.weights.sum()))
         return replace(self, features=data.features, start=found.start, scale=scale, noise=noise, blend=found.blend, model_error=error)
 
-    def _with_knots(self, data: Data, found: Found, allowed: float) -> tuple[Data, Found] | None:
-        """The fit with splines on the axes that have kinks or jumps, if that scores better."""
-        blend, features = found.blend, list(data.features)
-        for axis, effect in zip(blend.order, _main_effects(blend.train())):
-            old = features[axis]
-            significant = np.flatnonzero(effect[1:] ** 2 * data.count > 6 * data.loss(blend.residuals))
-            if old.unordered or not (old.knots or significant.max(initial=0) >= 4):
-                continue
-            unit = old.axis.to_unit(data.coordinates[:, axis])
-            knots = find_knots(unit, blend.residuals + effect @ data.table(axis, len(effect)), data.weights)
-            if not _same_knots(knots, old.knots):
-                features[axis] = Features(old.axis, knots)
-        if features == data.features or data.loss(blend.residuals) < 1e-24:
-            return None
-        other = Data(features, data.coordinates, data.values, data.weights)
-        tried = search(other, Start(blend.order), allowed)
-        scores = [data.score(b.residuals, b.freedom) for b in (tried.blend, blend)]
-        return (other, tried) if scores[0] < scores[1] else None
+def _with_knots(data: Data, found: Found, effort: Effort) -> tuple[Data, Found] | None:
+    """The fit with splines on the axes that have kinks or jumps, if that scores better."""
+    blend = found.blend
+    features = knotted(data, blend)
+    if features == data.features:
+        return None
+    other = Data(features, data.coordinates, data.values, data.weights)
+    moved = list(map(_kinds, features)) == list(map(_kinds, data.features))
+    tried = search(other, found.start if moved else Start(blend.order), effort)
+    if data.score(tried.blend.residuals, tried.blend.freedom) < data.score(blend.residuals, blend.freedom):
+        return other, tried
+    return None
 
 
-def _same_knots(first: list[Knot], second: tuple[Knot, ...]) -> bool:
-    return len(first) == len(second) and np.allclose(sorted(first), sorted(second), rtol=0, atol=1e-13)
+def _kinds(features: Features) -> list[bool]:
+    return [knot.jump for knot in features.knots]
 
 
-def _main_effects(train: TensorTrain) -> list[Array]:
-    """For each core, its features' coefficients with the constant feature on every other axis."""
-    lefts, rights = [np.ones(1)], [np.ones(1)]
-    for first, last in zip(train.cores[:-1], train.cores[:0:-1]):
-        lefts.append(lefts[-1] @ first[:, 0])
-        rights.append(last[:, 0] @ rights[-1])
-    return [np.einsum("a,ajb,b->j", *parts) for parts in zip(lefts, train.cores, rights[::-1])]
-
-
-def _difference(new: Array, old: Array) -> float:
-    """How far two weightings differ: each changed outlier counts, and so does the typical log-ratio."""
-    both = (new > 0) & (old > 0)
-    return 0.3 * np.count_nonzero((new > 0) != (old > 0)) + float(np.var(np.log(new[both] / old[both])))
+def _difference(new: Array, old: Array, residuals: Array) -> float:
+    """How far two weightings differ: in the shares of the loss, or in those of the weight."""
+    if ((new == 0) != (old == 0)).any():
+        return max(0.1, _difference(new + 1e-12, old + 1e-12, residuals))
+    losses = [weights * (residuals**2 + 1e-200) for weights in (new, old)]
+    moved = float(np.abs(losses[0] / losses[0].sum() - losses[1] / losses[1].sum()).sum())
+    return max(moved / 2, float(np.abs(new / new.sum() - old / old.sum()).sum()) / 4)

@@ -8,8 +8,8 @@ import numpy as np
 from ttfit.auto.blend import Blend, Candidate, simplified
 from ttfit.auto.data import Data
 from ttfit.auto.growth import Effort, Grower, Trial
-from ttfit.auto.order import choose_order
-from ttfit.auto.sparse import Sparse, Term, fit_sparse
+from ttfit.auto.order import order_from_terms, order_from_train
+from ttfit.auto.sparse import MOST_ROUNDS, Sparse, Term, fit_sparse
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import TensorTrain
 
@@ -33,42 +33,82 @@ class Found(NamedTuple):
     start: Start
 
 
-def search(data: Data, start: Start, allowed: float, fresh: bool = True) -> Found:
-    """Spend about `allowed` work. Without `fresh`, only continue from `start`, in its order."""
-    sparse = fit_sparse(data, start.terms)
-    candidates = [Candidate.of(data, sparse)]
-    order = choose_order(sparse, start.order) if fresh else start.order
-    if data.loss(candidates[0].residuals) < EXACT:
+def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Found:
+    """Spend about this much effort. Without `fresh`, only continue from `start`, in its order."""
+    sparse = fit_sparse(data, start.terms, MOST_ROUNDS if fresh or not start.terms else 2)
+    effort.spend(3e-11 * data.count * len(sparse.terms) ** 2 * (40 if fresh else 15))
+    polynomial = Candidate.of(data, sparse)
+    order = order_from_terms(sparse, start.order) if fresh else start.order
+    trains = _Trains(data, effort, rival=polynomial.score)
+    if data.loss(polynomial.residuals) > EXACT:
+        if start.train is not None:
+            trains.try_start(start.order, start.train.cores, start.freedom, spare=not start.fitted, anyway=not fresh)
+        if fresh or not (start.terms or start.train):
+            trains.try_fresh_starts(sparse, order)
+    candidates = [polynomial]
+    if not trains.trials:
         return Found(Blend.best(data, candidates, order), Start(order, sparse.terms))
-    effort, rival = Effort(allowed), candidates[0].score
-    trials: list[Trial] = []
-    grower = Grower(data, order, effort, trials)
-    if start.train is not None:
-        earlier = Grower(data, start.order, effort, trials)
-        if earlier.affordable(start.train.cores) or not fresh:
-            earlier.tidy(start.train.cores if start.fitted else earlier.sized(start.train.cores), start.freedom)
-    if fresh or (start.train is None and not start.terms):
+    trains.grow_best()
+    if fresh and trains.best.score < polynomial.score:
+        trains.try_other_order(sparse)
+    best = trains.best
+    if best.score < polynomial.score + 0.02:
+        order = list(best.train.order)
+    candidates += [Candidate((t.train,), t.residuals, t.score) for t in trains.trials if list(t.train.order) == order]
+    if list(best.train.order) != order or best.score > polynomial.score + 1:
+        return Found(Blend.best(data, candidates, order), Start(order, sparse.terms))
+    # A few terms may be cheaper than the rank that would hold them.
+    if len((rest := fit_sparse(data.having(best.residuals), rounds=3)).terms) > 1:
+        candidates.append(Candidate.of(data, best.train, rest))
+    handed_on = Start(order, sparse.terms, TensorTrain(best.train.cores), best.train.freedom)
+    return Found(Blend.best(data, candidates, order), handed_on)
+
+
+class _Trains:
+    """The trains tried so far. `rival` is the score that they have to beat."""
+
+    def __init__(self, data: Data, effort: Effort, rival: float) -> None:
+        self.data, self.effort, self.rival = data, effort, rival
+        self.trials: list[Trial] = []
+
+    @property
+    def best(self) -> Trial:
+        return min(self.trials, key=lambda trial: trial.score)
+
+    def try_start(
+        self, order: Sequence[int], cores: list[Array], freedom: float, spare: bool = True, anyway: bool = False
+    ) -> Trial | None:
+        grower = Grower(self.data, order, self.effort, self.trials)
+        cores = grower.sized(cores) if spare else cores
+        return grower.tidy(cores, freedom) if anyway or grower.affordable(cores) else None
+
+    def try_fresh_starts(self, sparse: Sparse, order: list[int]) -> None:
         for train, freedom in _starts(sparse, order):
-            if grower.affordable(cores := grower.sized(train.cores)) or max(train.ranks) == 1:
-                grower.tidy(cores, freedom)
-        for cores in _blind_starts(data, order):
-            if min(rival, *(trial.score for trial in trials)) < np.log(UNEXPLAINED * np.var(data.values[data.weights > 0]) + EXACT):
-                break
-            if grower.affordable(cores):
-                grower.tidy(cores, len(cores))
-    if trials:
-        best = min(trials, key=lambda trial: trial.score)
-        Grower(data, best.train.order, effort, trials).grow(best, rival)
-        best = min(trials, key=lambda trial: trial.score)
-        if best.score < rival:
-            order = list(best.train.order)
-        candidates += [Candidate((t.train,), t.residuals, t.score) for t in trials if list(t.train.order) == order]
-        if list(best.train.order) == order:
-            candidates += _sums(data, sparse, best, effort, rival)
-        start = Start(list(best.train.order), sparse.terms, TensorTrain(best.train.cores), best.train.freedom)
-    if not trials or list(best.train.order) != order or best.score > rival + 1:
-        start = Start(order, sparse.terms)
-    return Found(Blend.best(data, candidates, order), start)
+            self.try_start(order, train.cores, freedom, anyway=not self.trials and max(train.ranks) == 1)
+        poor = np.log(UNEXPLAINED * np.var(self.data.values[self.data.weights > 0]) + EXACT)
+        for cores in _blind_starts(self.data, order):
+            if min(self.rival, self.best.score) > poor:
+                self.try_start(order, cores, len(cores), spare=False)
+
+    def grow_best(self) -> None:
+        Grower(self.data, self.best.train.order, self.effort, self.trials).grow(self.best, self.rival)
+
+    def try_other_order(self, sparse: Sparse) -> None:
+        """A fitted train knows of interactions that a few terms do not show."""
+        best, data = self.best, self.data
+        current, rank = list(best.train.order), max(core.shape[2] for core in best.train.cores)
+        if rank < 3 or self.effort.left <= 0:
+            return
+        rng = np.random.default_rng(data.count)
+        samples = [
+            data.table(axis, core.shape[1])[:, rng.integers(len(data.values), size=32)].T @ core
+            for axis, core in zip(current, best.train.cores)
+        ]
+        order = order_from_train(samples, current, np.sqrt(4 * data.loss(best.residuals) / data.weights.sum()))
+        if order != current:
+            start, freedom = list(_starts(sparse, order))[:3][-1]
+            if trial := self.try_start(order, start.cores, freedom):
+                Grower(data, order, self.effort, self.trials).grow(trial, best.score)
 
 
 def _starts(sparse: Sparse, order: list[int]) -> Iterator[tuple[TensorTrain, float]]:
@@ -90,11 +130,3 @@ def _blind_starts(data: Data, order: list[int]) -> Iterator[list[Array]]:
         for core in cores:
             core[0, min(1, core.shape[1] - 1)] += attempt < 2
         yield [core / np.linalg.norm(core) for core in cores]
-
-
-def _sums(data: Data, sparse: Sparse, best: Trial, effort: Effort, rival: float) -> Iterator[Candidate]:
-    """Sums of a polynomial and a train, each of which has to earn what it adds to the other."""
-    if best.score < rival + 0.5:
-        rest = fit_sparse(data.having(best.residuals), rounds=3)
-        if len(rest.terms) > 1:
-            yield Candidate.of(data, best.train, rest)

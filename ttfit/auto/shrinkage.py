@@ -21,8 +21,6 @@ from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array, invert_positive, svd
 from ttfit.tensor.threads import chunks, spread
 
-import os
-ADAPT=float(os.environ.get("ADAPT",1));TT=float(os.environ.get("TT",10));KAPPA=float(os.environ.get('KAPPA',2)); TAIL=float(os.environ.get('TAIL',.25))
 
 class Posterior(NamedTuple):
     mean: Array  # (r, n, r')
@@ -139,10 +137,10 @@ def _learned_prior(first: Posterior, unordered: bool) -> Array:
             # MacKay's update. Small groups must beat chance by a wider margin.
             share = fitted / (fitted + noise)
             evidence = (share * squares / (fitted + noise)).sum(others, keepdims=True)
-            margin = 1 + KAPPA * (evidence.size / fitted.size) ** 0.5
+            margin = 1 + 1.5 * (evidence.size / fitted.size) ** 0.5
             fitted *= (evidence + 1e-30) / (margin * share.sum(others, keepdims=True) + 1e-30)
     # Heavier tails: an entry that stands far above its noise is not held to the pattern.
-    prior[:, 1:] = fitted + TAIL * np.maximum(squares - TT * noise, 0) * (determined > 0.05)
+    prior[:, 1:] = fitted + 0.2 * np.maximum(squares - 12 * noise, 0) * (determined > 0.05)
     return prior
 
 
@@ -184,7 +182,7 @@ class Shrunk:
             determined.append(posterior.determined)
             relevance.append((posterior.mean**2 / covariance.diagonal().reshape(centre.shape)).sum((0, 2)))
             # A prior fitted to an entry gives it more freedom than a fixed one would.
-            determined[-1] = determined[-1] * (1 + ADAPT * (1 - determined[-1]))
+            determined[-1] = determined[-1] * (2 - determined[-1])
             freedom += float(determined[-1].sum())
             if k + 1 < len(cores):
                 bond = np.kron(orthogonal.reshape(-1, orthogonal.shape[2]), np.eye(centre.shape[2]))

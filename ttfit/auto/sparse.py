@@ -116,6 +116,8 @@ class _Bars:
         self._seen: dict[tuple[int, ...], list[float]] = {}
         for term, square in zip(terms, squares):
             self._seen.setdefault(self._kind(term), []).append(square)
+        # Where even the weaker terms are enormous, one that barely shows is unlikely to be real.
+        self._least_slab = max(20.0, float(np.quantile(squares, 0.1)))
         self._by_kind: dict[tuple[int, ...], float] = {}
 
     def _kind(self, term: Term) -> tuple[int, ...]:
@@ -130,7 +132,7 @@ class _Bars:
             # A kind is not vouched for by a single member, which may be the term in question.
             others = max(len(seen) - 1, 0)
             odds = max(size - others, 1) / (others + 1 / max(sum(kind) - 1, 1))
-            slab = float(np.median(seen)) if others else 20.0
+            slab = float(np.median(seen)) if others else self._least_slab
             self._by_kind[kind] = 2 * math.log(odds) + math.log(1 + slab)
         # A term whose next simpler terms are all there is less of a surprise.
         orphans = sum(simpler not in self._chosen for simpler in self._simpler(term))

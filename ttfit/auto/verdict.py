@@ -86,20 +86,21 @@ def final_fit(
     first = earlier.refitted(sample[folds != 0], allowed, fresh)
     held = HeldOut.of(first, sample[folds == 0])
     # Further folds start blank, since `first` has seen them; each costs about as much again.
-    for fold in range(1, FOLDS if len(sample) <= 1_500 else 1):
+    for fold in range(1, min(FOLDS, 1 + 3_000 // len(sample) * (len(sample) <= 1_500))):
         if held.settled or not (folds == fold).any():
             break
         blank = Regression.blank(earlier.domain, first.start.order)
-        held += HeldOut.of(blank.refitted(sample[folds != fold], allowed / 2), sample[folds == fold])
-    return first.refitted(sample, allowed / 2, fresh and len(sample) <= 1_500), held
+        held += HeldOut.of(blank.refitted(sample[folds != fold], allowed / 3), sample[folds == fold])
+    return first.refitted(sample, allowed / 2, fresh and len(sample) <= 1_500, wary=False), held
 
 
-def finish(regression: Regression, sample: Sample, held: HeldOut, evaluations: int, rng: np.random.Generator) -> tuple[Step, Stop]:
+def finish(regression: Regression, sample: Sample, held: HeldOut, evaluations: int, rng: np.random.Generator, noise: float | None = None) -> tuple[Step, Stop]:
     """The last step, whose model has error bars, and a stop whose sentence judges the use of more values."""
     assert regression.blend is not None
     step, outlying = step_of(regression, sample, held, evaluations), regression.weights(sample) == 0
     assert step.noise is not None
-    noise = _replicate_noise(sample[~outlying]) or step.noise
+    if noise is None:
+        noise = _replicate_noise(sample[~outlying]) or step.noise
     error = step.holdout_error if step.holdout_error is not None else math.inf
     # What the held-out error shows beyond the noise, less its own uncertainty, is the model's.
     unsure = 2 * sampled_error(held.residuals).standard_error if len(held.observed) else 0.0
@@ -155,7 +156,7 @@ def _error_bars(regression: Regression, sample: Sample, factor: float, rng: np.r
     domain, order = regression.domain, regression.blend.order
     count = min(300 + 100 * len(domain), 3_000)
     points = np.vstack([domain.sample(rng, count), sample.coordinates[: count // 2]])
-    variance = factor * regression.blend.variance(regression.at(points)) + 1e-32
+    variance = factor * regression.blend.variance(regression.at(points)) + 1e-28
     logs = np.log(variance) / 2
     # A little noise stops the polynomial from chasing detail that error bars do not need.
     data = Data([Features(axis) for axis in domain], points, logs + 0.1 * rng.normal(size=len(logs)))

@@ -19,12 +19,12 @@ from ttfit.tensor.train import TensorTrain, along
 
 
 class CrossPasses:
-    """The pivots of a cross. Trains come out with their axes in order, whichever way a pass ran."""
+    """The pivots of a cross. Trains come out with their axes in `order`, whichever way a pass ran."""
 
-    def __init__(self, tensor: Tensor, rng: np.random.Generator) -> None:
+    def __init__(self, tensor: Tensor, rng: np.random.Generator, order: Sequence[int] | None = None) -> None:
         self._tensor = tensor
         dimensions = len(tensor.shape)
-        self._path = list(range(dimensions))
+        self._path = list(range(dimensions) if order is None else order)
         self._backwards = False
         self._seed = int(rng.integers(2**62))
         self._none = np.empty((0, dimensions), dtype=np.int64)
