@@ -9,6 +9,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "api": "als cross fit fit_data svd sampled_error cross_error",
     "analysis.error": "exact_error",
+    "analysis.extremes": "maximize minimize",
+    "analysis.sensitivity": "main_effects sobol",
     "errors": "InputError PoorFitWarning TTFitError",
     "model.axis": "Axis",
     "model.file": "load",
@@ -24,6 +26,7 @@ _HOMES = {
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_HOME_OF)
+_HOME_OF["TTRegressor"] = "estimator"  # not in __all__: it needs an optional extra
 
 
 def __getattr__(name: str) -> Any:

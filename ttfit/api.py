@@ -52,7 +52,14 @@ def fit(
     **options: Unpack[EvaluationOptions],
 ) -> Fit:
     """The best model that `budget` evaluations buy. `start` is a model of a slightly different function."""
-    return _solve("fit", f, axes, Settings(budget=budget, rtol=rtol, atol=atol, seed=seed, start=start), callback, options)
+    return _solve(
+        "fit",
+        f,
+        axes,
+        Settings(budget=budget, rtol=rtol, atol=atol, seed=seed, start=start),
+        callback,
+        options,
+    )
 
 
 def fit_data(
@@ -88,7 +95,9 @@ def svd(
     **options: Unpack[EvaluationOptions],
 ) -> Fit:
     """TT-SVD of `f` at every node of a small grid. For an array that you hold, use `tt_svd`."""
-    return _solve("svd", f, axes, Settings(ranks, degree=degree, rtol=rtol, atol=atol, seed=seed), callback, options)
+    return _solve(
+        "svd", f, axes, Settings(ranks, degree=degree, rtol=rtol, atol=atol, seed=seed), callback, options
+    )
 
 
 def cross(
@@ -136,7 +145,12 @@ def als(
 
 
 def sampled_error(
-    model: Model, f: UserFunction, *, points: int = 10_000, seed: int | None = 0, **options: Unpack[EvaluationOptions]
+    model: Model,
+    f: UserFunction,
+    *,
+    points: int = 10_000,
+    seed: int | None = 0,
+    **options: Unpack[EvaluationOptions],
 ) -> Estimate:
     """ε_P: the model's root mean square error at random points, as (value, standard_error)."""
     with Evaluator(f, model.axes, **options) as evaluator:
@@ -145,7 +159,12 @@ def sampled_error(
 
 
 def cross_error(
-    model: Model, f: UserFunction, *, budget: int = 500_000, seed: int | None = 0, **options: Unpack[EvaluationOptions]
+    model: Model,
+    f: UserFunction,
+    *,
+    budget: int = 500_000,
+    seed: int | None = 0,
+    **options: Unpack[EvaluationOptions],
 ) -> CrossEstimate:
     """ε_TTD: the norm of a cross of the residual, as (value, the share of it that the cross misses)."""
     with Evaluator(f, model.axes, **options) as evaluator:

@@ -11,6 +11,10 @@ class TTFitError(Exception):
 class InputError(TTFitError, ValueError):
     """Something the caller supplied cannot be used. The command line exits 2."""
 
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key  # the setting at fault, so that a config can name its line
+
 
 class PoorFitWarning(UserWarning):
     """The returned model explains little of the function."""

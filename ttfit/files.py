@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from ttfit.errors import TTFitError
+from ttfit.errors import InputError, TTFitError
 
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1250", "cp1251"]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -32,6 +33,29 @@ def replacing(path: str | Path, binary: bool = False) -> Iterator[IO[Any]]:
     finally:
         if os.path.exists(draft):
             draft.unlink()
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    """The text of a user's file, in whichever of the usual encodings it was saved."""
+    from charset_normalizer import from_bytes
+
+    best = from_bytes(read_bytes(path, most_bytes), cp_isolation=ENCODINGS, threshold=1.0).best()
+    if best is None or "\0" in (text := str(best)):
+        raise InputError(f"{path} is not a text file")
+    return text.removeprefix("\ufeff")
+
+
+def read_bytes(path: Path, most_bytes: int) -> bytes:
+    try:
+        with open(path, "rb") as stream:
+            # The size of a pipe or a device is not known until it has been read.
+            too_large = os.fstat(stream.fileno()).st_size > most_bytes
+            content = b"" if too_large else stream.read(None if path.is_file() else most_bytes + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if too_large or len(content) > most_bytes:
+        raise InputError(f"{path} is larger than the limit of {most_bytes:,} bytes")
+    return content
 
 
 def inert(cell: Any) -> Any:

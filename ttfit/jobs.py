@@ -51,11 +51,22 @@ def make_job(method: str, function: Function | None, domain: Domain, settings: S
     tensor = Tensor(meter, Grid(domain, settings.degree))
     if method == "als":
         evaluable = function is not None
-        return Als(tensor, rng, settings.ranks, settings.fibers, settings.sweeps, tolerance, settings.start, evaluable)
+        return Als(
+            tensor,
+            rng,
+            settings.ranks,
+            settings.fibers,
+            settings.sweeps,
+            tolerance,
+            settings.start,
+            evaluable,
+        )
     return (Svd if method == "svd" else Cross)(tensor, rng, settings.ranks, tolerance)
 
 
-def make_data_job(x: Any, y: Any, axes: AxesLike | None, weights: Any, settings: Settings) -> DataFit:
+def make_data_job(
+    x: Any, y: Any, axes: AxesLike | None, weights: Any, settings: Settings, left_out: int = 0
+) -> DataFit:
     domain, coordinates = tabulated(x, axes)
     values = real_array(y, "y")
     return DataFit(
@@ -66,6 +77,7 @@ def make_data_job(x: Any, y: Any, axes: AxesLike | None, weights: Any, settings:
         generator(settings.seed),
         Tolerance(settings.rtol, settings.atol),
         settings.start,
+        left_out,
     )
 
 

@@ -22,13 +22,13 @@ WORKERS = 1_024
 def whole_number(name: str, value: object, least: int, most: int) -> int:
     """`value` as an int, or an error that names it and its bounds."""
     if isinstance(value, bool) or not isinstance(value, Integral | float) or value % 1 != 0:
-        raise InputError(f"{name} must be a whole number, not {value!r}")
+        raise InputError(f"{name} must be a whole number, not {value!r}", name)
     if not least <= int(value) <= most:
-        raise InputError(f"{name} must be between {least:,} and {most:,}, not {int(value):,}")
+        raise InputError(f"{name} must be between {least:,} and {most:,}, not {int(value):,}", name)
     return int(value)
 
 
-def require_memory(job: str, needed: float) -> None:
+def require_memory(job: str, needed: float, key: str = "grid") -> None:
     """Refuse a job that needs more bytes than this process can have."""
     import psutil
 
@@ -37,5 +37,6 @@ def require_memory(job: str, needed: float) -> None:
         capacity = min(capacity, cap)
     if needed > capacity:
         raise InputError(
-            f"{job} needs about {needed / 1e9:.3g} GB of memory, and {capacity / 1e9:.3g} GB are available"
+            f"{job} needs about {needed / 1e9:.3g} GB of memory, and {capacity / 1e9:.3g} GB are available",
+            key,
         )

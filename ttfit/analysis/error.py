@@ -40,7 +40,9 @@ def error_by_cross(model: Model, function: Function, budget: int, rng: np.random
     for _ in cross.refine():
         pass
     size = rms(cross.holdout.values)
-    return CrossEstimate(_norm(grid.model(cross.train)), cross.holdout.error(cross.train) / size if size else 0.0)
+    return CrossEstimate(
+        _norm(grid.model(cross.train)), cross.holdout.error(cross.train) / size if size else 0.0
+    )
 
 
 def exact_error(model: Model, truth: Model) -> float:

@@ -54,7 +54,9 @@ class Blend:
         for step in range(2, 26):
             trials = np.vstack([weights, weights + (np.eye(len(members)) - weights) / step])
             losses = np.einsum("ti,ij,tj->t", trials, gram, trials)
-            weights = trials[np.argmin([data.score_of(loss, trial @ freedoms) for loss, trial in zip(losses, trials)])]
+            weights = trials[
+                np.argmin([data.score_of(loss, trial @ freedoms) for loss, trial in zip(losses, trials)])
+            ]
         kept = np.flatnonzero(weights >= min(LEAST_WEIGHT, weights.max()))
         return cls([members[i] for i in kept], weights[kept] / weights[kept].sum(), order)
 

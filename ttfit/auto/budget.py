@@ -41,12 +41,16 @@ class BudgetFit:
     def __post_init__(self) -> None:
         if not self.meter.limited:
             raise InputError("fit needs a budget: the most evaluations that it may make")
-        self._regression = Regression.blank(self.domain) if self.start is None else restarted(self.start, self.domain)
+        self._regression = (
+            Regression.blank(self.domain) if self.start is None else restarted(self.start, self.domain)
+        )
         if not self.tolerance.requested:
-            limits.require_memory("a fit of this budget", self.plan().memory)
+            limits.require_memory("a fit of this budget", self.plan().memory, "budget")
 
     def plan(self) -> Plan:
-        return Plan(self.meter.budget, 2e8 + self.meter.budget * (250.0 * len(self.domain) + 400), exact=False)
+        return Plan(
+            self.meter.budget, 2e8 + self.meter.budget * (250.0 * len(self.domain) + 400), exact=False
+        )
 
     def steps(self) -> Steps:
         design_rng, self._probe_rng, self._cross_rng, self._bars_rng = self.rng.spawn(4)
@@ -99,7 +103,9 @@ class BudgetFit:
 
     def _fit_stage(self) -> HeldOut:
         allowed = effort_for(len(self._sample), len(self.domain)) / 3
-        self._regression = self._regression.refitted(self._sample[self._folds != 0], allowed, self.start is None, final=False)
+        self._regression = self._regression.refitted(
+            self._sample[self._folds != 0], allowed, self.start is None, final=False
+        )
         return HeldOut.of(self._regression, self._sample[self._folds == 0])
 
     def _target(self, values: Array) -> float:
@@ -147,12 +153,12 @@ class BudgetFit:
                 if (error := rms(residuals)) < best:
                     best, self._interpolant = error, (model, checks)
                     yield Step(meter.spent, max(model.ranks), None, error, noise=noise, model=model)
+                if best < 1e-2 * spread:
+                    meter.budget = budget - min(budget // 25, MOST_CHECKS)
                 if self._good_enough(residuals, checks.values) or error <= 30 * noise:
                     return True
             if best > 0.8 * before:
                 return best < max(1e-11 * size, 100 * noise)
-            if best < 1e-2 * spread:
-                meter.budget = budget - min(budget // 25, MOST_CHECKS)
             rank, room = max(model.ranks), meter.budget / meter.spent
             if rank >= 6 and reorders < 2 and room > 12 and best > 1e3 * goal:
                 interpolation.reorder(model, best)
@@ -167,19 +173,33 @@ class BudgetFit:
         assert self._interpolant is not None
         model, checks = self._interpolant
         # The checks chose among the models, so the last word goes to fresh points as well.
-        points = self.domain.sample(self._probe_rng, min(self.meter.left, 50 + self.meter.spent // 25, MOST_CHECKS))
+        points = self.domain.sample(
+            self._probe_rng, min(self.meter.left, 50 + self.meter.spent // 25, MOST_CHECKS)
+        )
         values = self.meter(points)
         good = np.isfinite(values)
         observed = np.r_[checks.values, values[good]]
         predicted = model.evaluate(np.vstack([checks.coordinates, points[good]]))
         error = rms(observed - predicted)
-        yield Step(self.meter.spent, max(model.ranks), None, error, noise=noise, model=model.annotated(None, {"noise_model": "none"}))
+        yield Step(
+            self.meter.spent,
+            max(model.ranks),
+            None,
+            error,
+            noise=noise,
+            model=model.annotated(None, {"noise_model": "none"}),
+        )
         if error <= 1e-11 * rms(observed):
             stop = Stop("precision", "Machine precision was reached; more evaluations would not help.")
         elif error <= 100 * noise:
-            stop = Stop("noise", "The error is near the function's own slight noise; more evaluations would help little.")
+            stop = Stop(
+                "noise",
+                "The error is near the function's own slight noise; more evaluations would help little.",
+            )
         else:
-            stop = Stop("budget", "No noise was found, and the error is still falling; more evaluations should help.")
+            stop = Stop(
+                "budget", "No noise was found, and the error is still falling; more evaluations should help."
+            )
         stop = stop._replace(held_out=(observed, predicted), spread=deviation(observed))
         return self.tolerance.judged(stop, error, rms(observed))
 
@@ -188,12 +208,25 @@ class BudgetFit:
         regression, held = final_fit(self._regression, self._sample, self._folds, allowed, self.start is None)
         if self._interpolation_error() < held.error:
             return (yield from self._accept_interpolant(0.0))
-        step, stop = finish(regression, self._sample, held, self.meter.spent, self._bars_rng, self._known_noise)
+        step, stop = finish(
+            regression, self._sample, held, self.meter.spent, self._bars_rng, self._known_noise
+        )
         yield step
-        if stop.reason == "budget" and self.meter.left and not self._good_enough(held.residuals, held.observed) and not self.tolerance.requested:
-            stop = stop._replace(reason="exhausted", sentence="Every point of the grid was evaluated; there are no more to try.")
+        if (
+            stop.reason == "budget"
+            and self.meter.left
+            and not self._good_enough(held.residuals, held.observed)
+            and not self.tolerance.requested
+        ):
+            stop = stop._replace(
+                reason="exhausted",
+                sentence="Every point of the grid was evaluated; there are no more to try.",
+            )
         if not self._sample.values.any():
-            stop = stop._replace(reason="zero", sentence="The function was zero at every point tried; a small region where it is not would have been missed.")
+            stop = stop._replace(
+                reason="zero",
+                sentence="The function was zero at every point tried; a small region where it is not would have been missed.",
+            )
         return self.tolerance.judged(stop, held.error, rms(held.observed))
 
     def _interpolation_error(self) -> float:

@@ -59,7 +59,9 @@ def inferred_axis(name: str, column: Any, kind: str = "auto") -> Axis:
         raise InputError(f"a column cannot be of the kind {kind!r}; {suggestion(kind, KINDS)}")
     values = np.asarray(column)
     if values.ndim != 1 or not len(values) or values.dtype.kind in "cmM":
-        raise InputError(f"column {name!r} must be a flat list of real numbers or of text, not {values.dtype}")
+        raise InputError(
+            f"column {name!r} must be a flat list of real numbers or of text, not {values.dtype}"
+        )
     if kind == "category" or str(getattr(column, "dtype", "")) == "category":
         return _categories(name, values)
     try:
@@ -84,7 +86,9 @@ def _looks_logarithmic(levels: Array) -> bool:
         return False
 
     def unevenness(values: Array) -> float:
-        return float(np.abs((values - values[0]) / (values[-1] - values[0]) - np.linspace(0, 1, len(values))).mean())
+        return float(
+            np.abs((values - values[0]) / (values[-1] - values[0]) - np.linspace(0, 1, len(values))).mean()
+        )
 
     return unevenness(np.log(levels)) < 0.6 * unevenness(levels)
 

@@ -71,7 +71,9 @@ class Design:
         points = np.vstack([self._winners(folds[part] < PLAIN_FOLDS, entrants, guide) for part in parts])
         for k, features in enumerate(guide.features):
             # A jump is known only to the gap between points, so one point in twenty narrows that gap.
-            if (jumps := [knot.position for knot in features.knots if knot.jump]) and features.axis.continuous:
+            if (
+                jumps := [knot.position for knot in features.knots if knot.jump]
+            ) and features.axis.continuous:
                 rows = np.flatnonzero(numbers % (10 * FOLDS) // 5 == 1 + 2 * (k % 10))
                 offsets = features.axis.to_unit(points[rows, k]) ** 3 * 40 / numbers[0]
                 points[rows, k] = features.axis.from_unit(np.take(jumps, rows, mode="wrap") + offsets)

@@ -41,6 +41,7 @@ class Features:
             nodes = self.axis.nodes
             return self._at_nodes[:count, np.searchsorted((nodes[1:] + nodes[:-1]) / 2, coordinates)]
         basis, change = self.in_basis(count)
+        assert isinstance(basis, Polynomials)
         return change.T @ basis.design(self.axis.to_unit(coordinates)).T
 
     def in_basis(self, count: int) -> tuple[Basis, Array]:
@@ -53,7 +54,12 @@ class Features:
         if not self.unordered and count <= MOST_DEGREE + 1:
             design = Polynomials(count - 1).design(self.axis.to_unit(self.axis.nodes))
             # A polynomial that is small at the nodes but large between them makes this ill-conditioned.
-            if np.linalg.svd(design * np.sqrt((2 * np.arange(count) + 1) / len(design)), compute_uv=False)[-1] > 0.5:
+            if (
+                np.linalg.svd(design * np.sqrt((2 * np.arange(count) + 1) / len(design)), compute_uv=False)[
+                    -1
+                ]
+                > 0.5
+            ):
                 return Polynomials(count - 1), np.linalg.lstsq(design, values)[0]
         return Nodal(self.axis), values
 
@@ -62,7 +68,9 @@ class Features:
         """Polynomials orthonormal on the nodes, by the Arnoldi process; on categories, cosine contrasts."""
         unit = self.axis.to_unit(self.axis.nodes)
         if self.unordered:
-            values = np.sqrt(2) * np.cos(np.pi * np.outer(range(self.size), np.arange(self.size) + 0.5) / self.size)
+            values = np.sqrt(2) * np.cos(
+                np.pi * np.outer(range(self.size), np.arange(self.size) + 0.5) / self.size
+            )
             values[0] = 1
             return values
         values = np.ones((self.size, len(unit)))

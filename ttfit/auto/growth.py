@@ -1,7 +1,6 @@
 """Finding a train's ranks and basis sizes: widen every bond where the residual points, fit, and prune."""
 
 from collections.abc import Sequence
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -54,13 +53,20 @@ class Grower:
         return 2 * sum(solve_cost(len(self.data.values), core.size) for core in cores)
 
     def affordable(self, cores: Sequence[Array]) -> bool:
-        return max(core.size for core in cores) <= MOST_UNKNOWNS and 3 * self.sweep_cost(cores) < self.effort.left
+        return (
+            max(core.size for core in cores) <= MOST_UNKNOWNS
+            and 3 * self.sweep_cost(cores) < self.effort.left
+        )
 
     def sized(self, cores: Sequence[Array], used: Sequence[int] | None = None) -> list[Array]:
         """The cores with a few features beyond those `used`, so that the need for more can show."""
         result = []
         for core, features, count in zip(cores, self._features, used or [core.shape[1] for core in cores]):
-            size = features.size if features.unordered else min(count + max(SPARE_FEATURES, count // 4), features.size)
+            size = (
+                features.size
+                if features.unordered
+                else min(count + max(SPARE_FEATURES, count // 4), features.size)
+            )
             result.append(resized(core, size))
         return result
 
@@ -73,7 +79,9 @@ class Grower:
             side = problem.advance(side, k, core)
         loss = self.data.loss(self.data.values - side[0])
         problem.noise_variance = self.data.noise_variance(self.data.values - side[0], freedom)
-        for number, swept in enumerate(islice(sweeps(problem, cores), most)):
+        iterates = sweeps(problem, cores)
+        for number in range(most):
+            swept = next(iterates)
             before, loss = loss, self.data.loss(problem.residuals)
             enough = loss * max(0.03 * freedom, 1.0) / self.data.count
             if (number and before - loss < enough) or problem.work > self.effort.left:
@@ -96,7 +104,10 @@ class Grower:
             trimmed = self._trimmed(trial)
             if not self.affordable(trimmed):
                 break
-            same = all(a.shape[::2] == b.shape[::2] and a.shape[1] <= b.shape[1] for a, b in zip(trimmed, trial.train.cores))
+            same = all(
+                a.shape[::2] == b.shape[::2] and a.shape[1] <= b.shape[1]
+                for a, b in zip(trimmed, trial.train.cores)
+            )
             previous, trial = trial, self.settle(trimmed, trial.train.freedom)
             if trial.score > previous.score + 0.05:
                 trial = previous
@@ -153,6 +164,9 @@ class Grower:
             gain = trial.score - new.score
             if gain > 0:
                 trial = new
-            if gain * self.data.count < max(3.0, 0.05 * trial.train.freedom) or trial.score - 6 * gain > rival:
+            if (
+                gain * self.data.count < max(3.0, 0.05 * trial.train.freedom)
+                or trial.score - 6 * gain > rival
+            ):
                 break
         return trial

@@ -34,7 +34,9 @@ def noise_probe(domain: Domain, rng: np.random.Generator) -> tuple[Array, tuple[
     continuous = np.array([axis.continuous for axis in domain])
     if continuous.any():
         steps = np.arange(10)[:, None] * rng.uniform(5e-4, 1e-3, len(domain)) * continuous
-        return domain.quantiles(np.where(continuous, 0.1 + 0.8 * rng.random(len(domain)), rng.random(len(domain))) + steps), (10,)
+        return domain.quantiles(
+            np.where(continuous, 0.1 + 0.8 * rng.random(len(domain)), rng.random(len(domain))) + steps
+        ), (10,)
     grid = Grid(domain)
     indices, shape = grid.random_indices(rng, 1), []
     for k in np.argsort(grid.shape, kind="stable")[-2:]:
@@ -109,13 +111,22 @@ class Interpolation:
         tolerance /= math.sqrt(len(self._order))
         for k in self._counts:
             self._resolve_anchor(k, tolerance)
-        entries = np.stack([np.searchsorted(nodes[:-1], x) for nodes, x in zip(self._grid.nodes, hints.T)], axis=1)
+        entries = np.stack(
+            [np.searchsorted(nodes[:-1], x) for nodes, x in zip(self._grid.nodes, hints.T)], axis=1
+        )
         while True:
             counts = dict(self._counts)
-            nodes = [_leja_order()[: counts[k]] if k in counts else np.arange(n) for k, n in enumerate(self._grid.shape)]
-            values = self._passes.run(tolerance, bond_ranks(self._limit, [len(nodes[k]) for k in self._order]), entries, nodes)
+            nodes = [
+                _leja_order()[: counts[k]] if k in counts else np.arange(n)
+                for k, n in enumerate(self._grid.shape)
+            ]
+            values = self._passes.run(
+                tolerance, bond_ranks(self._limit, [len(nodes[k]) for k in self._order]), entries, nodes
+            )
             train = values.mapped([_to_coefficients(counts[k]) if k in counts else None for k in self._order])
-            bases: list[Basis] = [Polynomials(counts[k] - 1) if k in counts else Nodal(self._domain[k]) for k in self._order]
+            bases: list[Basis] = [
+                Polynomials(counts[k] - 1) if k in counts else Nodal(self._domain[k]) for k in self._order
+            ]
             yield Model(train, self._domain, bases, order=self._order)
             entries = entries[:0]
             for k, sizes in self._coefficient_sizes(train):

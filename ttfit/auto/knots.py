@@ -30,9 +30,13 @@ def knotted(data: Data, blend: Blend) -> list[Features]:
     noise = data.loss(residuals) / data.weights.sum()
     if noise < 1e-28:
         return features
-    data = Data(features, data.coordinates[-MOST_POINTS:], residuals[-MOST_POINTS:], data.weights[-MOST_POINTS:])
+    data = Data(
+        features, data.coordinates[-MOST_POINTS:], residuals[-MOST_POINTS:], data.weights[-MOST_POINTS:]
+    )
     problem, proposals = Scattered(data, blend.order, 1.0), {}
-    for k, left, centre, _, right in centres(problem, gauge.centred_first(blend.train().round(atol=noise**0.5).cores)):
+    for k, left, centre, _, right in centres(
+        problem, gauge.centred_first(blend.train().round(atol=noise**0.5).cores)
+    ):
         old = features[axis := blend.order[k]]
         matrix = centre.transpose(1, 0, 2).reshape(centre.shape[1], -1)
         rough = matrix[2 if old.knots else 4 :]
@@ -41,9 +45,13 @@ def knotted(data: Data, blend: Blend) -> list[Features]:
         direction = svd(rough)[2][0]
         factor = direction @ pairs(left, right)
         curve = (matrix @ direction) @ problem.table(k, centre) + data.values * factor / (factor**2 + 1e-12)
-        proposals[axis] = find_knots(old.axis.to_unit(data.coordinates[:, axis]), curve, data.weights * factor**2)
+        proposals[axis] = find_knots(
+            old.axis.to_unit(data.coordinates[:, axis]), curve, data.weights * factor**2
+        )
     # The errors that one axis's missing knot causes suggest faint false knots on the others.
-    least = 0.1 * max((gain for axis, (_, gain) in proposals.items() if not features[axis].knots), default=0.0)
+    least = 0.1 * max(
+        (gain for axis, (_, gain) in proposals.items() if not features[axis].knots), default=0.0
+    )
     for axis, (knots, gain) in proposals.items():
         old = features[axis]
         same = len(knots) == len(old.knots) and np.allclose(knots, old.knots, rtol=0, atol=1e-13)
@@ -94,7 +102,9 @@ def find_knots(unit: Array, values: Array, weights: Array) -> tuple[list[Knot], 
     return best, polynomial_cost - best_cost
 
 
-def _best_knot(unit: Array, root: Array, levels: Array, basis: Array, residual: Array, term_cost: float) -> Knot:
+def _best_knot(
+    unit: Array, root: Array, levels: Array, basis: Array, residual: Array, term_cost: float
+) -> Knot:
     """Scan every gap between points at once: sums over the points to the right of a gap are cumulative."""
     margin = min(max(3, len(levels) // 50), len(levels) // 4)
     positions = ((levels[1:] + levels[:-1]) / 2)[margin:-margin]

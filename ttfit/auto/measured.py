@@ -1,6 +1,6 @@
 """`fit_data`: the same regression on values that already exist."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ttfit.errors import InputError
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
 from ttfit.solvers.result import Plan, Steps, Tolerance
-from ttfit.tensor.linalg import Array, rms
+from ttfit.tensor.linalg import Array, rms, solve_positive
 
 # A larger table is first fitted in part, so that the whole only refines what the part found.
 FIRST_ROWS = 20_000
@@ -27,6 +27,7 @@ class DataFit:
     rng: np.random.Generator
     tolerance: Tolerance
     start: Model | None = None
+    left_out: int = 0  # rows with a missing value, those dropped before they got here included
 
     def __post_init__(self) -> None:
         weights = np.ones(len(self.coordinates)) if self.weights is None else self.weights
@@ -36,13 +37,15 @@ class DataFit:
         if not (np.isfinite(weights) & (weights >= 0)).all():
             raise InputError("weights must be finite, and zero or positive")
         complete = np.isfinite(self.values) & np.isfinite(self.coordinates).all(axis=1)
-        self.left_out = int(np.count_nonzero(~complete))
+        self.left_out += int(np.count_nonzero(~complete))
         usable = complete & (weights > 0)
         if not usable.any():
             raise InputError("there is nothing to fit: every row has a missing value or zero weight")
         coordinates = self.domain.confine(self.coordinates[usable], clip=False)
         self._sample = Sample(coordinates, self.values[usable], weights[usable] / weights[usable].mean())
-        self._earlier = Regression.blank(self.domain) if self.start is None else restarted(self.start, self.domain)
+        self._earlier = (
+            Regression.blank(self.domain) if self.start is None else restarted(self.start, self.domain)
+        )
         limits.require_memory("a fit of this table", self.plan().memory)
 
     def plan(self) -> Plan:
@@ -62,13 +65,40 @@ class DataFit:
             yield step_of(earlier, part[~held], HeldOut.of(earlier, part[held]), size)
             fresh, size = False, 8 * size
         regression, held_out = final_fit(earlier, sample, folds, self._allowed(len(sample)), fresh)
-        step, stop = finish(regression, sample, held_out, len(self.values), self.rng)
-        yield step
+        step, stop = finish(regression, sample, held_out, len(sample), self.rng)
+        assert step.model is not None
+        record = {
+            **step.model.record,
+            "linear_error": _linear_error(regression, sample[:FIRST_ROWS], folds[:FIRST_ROWS]),
+        }
+        yield replace(step, model=step.model.annotated(step.model.log_std, record))
         stop = stop._replace(reason="data" if stop.reason == "budget" else stop.reason)
         if self.left_out:
-            stop = stop._replace(sentence=f"{stop.sentence} Rows left out for a missing value: {self.left_out:,}.")
+            stop = stop._replace(
+                sentence=f"{stop.sentence} Rows left out for a missing value: {self.left_out:,}."
+            )
         return self.tolerance.judged(stop, held_out.error, rms(sample.values))
 
     def _allowed(self, rows: int) -> float:
         """Measurements are dearer than computing, so small tables get a longer search."""
         return effort_for(rows, len(self.domain)) * (2.5 if rows < 5_000 else 1.0)
+
+
+def _linear_error(regression: Regression, sample: Sample, folds: Array) -> float:
+    """For scale, the cross-validated error of a straight line in each number and a constant a category."""
+    kept = regression.weights(sample) > 0
+    sample, folds, data = sample[kept], folds[kept], regression.at(sample.coordinates[kept])
+    columns = [
+        data.table(k, len(axis.nodes))[1:] if axis.categorical else axis.to_unit(sample.coordinates[:, k])
+        for k, axis in enumerate(regression.domain)
+    ]
+    rows = np.vstack([np.ones(len(sample)), *columns])
+    gram, moments, residuals = (
+        rows @ rows.T + 1e-8 * np.eye(len(rows)),
+        rows @ sample.values,
+        sample.values.copy(),
+    )
+    for fold in range(FOLDS):
+        held, values = rows[:, folds == fold], sample.values[folds == fold]
+        residuals[folds == fold] -= solve_positive(gram - held @ held.T, moments - held @ values) @ held
+    return rms(residuals)

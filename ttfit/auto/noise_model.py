@@ -70,7 +70,9 @@ def _outlier_cutoff(scores: Array) -> float:
             break
         expected = 0.004 * len(scores) * (cutoff < 6)
         narrow, wide = above(0.6 * cutoff) - beyond - expected, above(cutoff / 4) - beyond
-        if beyond <= MOST_OUTLIER_SHARE * len(scores) and (narrow <= 0.4 * beyond - 2 or wide <= 0.4 * beyond):
+        if beyond <= MOST_OUTLIER_SHARE * len(scores) and (
+            narrow <= 0.4 * beyond - 2 or wide <= 0.4 * beyond
+        ):
             return float(cutoff)
     return np.inf
 

@@ -70,7 +70,9 @@ class Regression:
         train = simplified(self.blend.train(), max(0.05 * self.model_error, 1e-15))
         return as_model(train * self.scale, self.features, self.blend.order, self.domain)
 
-    def refitted(self, sample: Sample, allowed: float, fresh: bool = True, wary: bool = True, final: bool = True) -> "Regression":
+    def refitted(
+        self, sample: Sample, allowed: float, fresh: bool = True, wary: bool = True, final: bool = True
+    ) -> "Regression":
         """The fit of a sample, continued from this one.
 
         With `fresh`, other starts and bases are tried too. With `wary`, it begins by distrusting large
@@ -80,7 +82,9 @@ class Regression:
         positions = np.stack([axis.to_unit(x) for axis, x in zip(self.domain, sample.coordinates.T)], axis=1)
         scale = self.scale or float(np.quantile(np.abs(sample.values), 0.9)) or rms(sample.values) or 1.0
         # Outliers have no weight, but their squares must stay finite.
-        data = Data(self.features, sample.coordinates, np.clip(sample.values, -1e30 * scale, 1e30 * scale) / scale)
+        data = Data(
+            self.features, sample.coordinates, np.clip(sample.values, -1e30 * scale, 1e30 * scale) / scale
+        )
 
         def judged(fitted: Array, freedom: float, wary: bool) -> tuple[NoiseModel, Array]:
             residuals = (data.values - fitted) * np.sqrt(sample.weights)
@@ -90,11 +94,18 @@ class Regression:
         if self.blend is None:
             noise, weights = judged(np.full(len(sample), np.median(data.values)), np.inf, wary)
         else:
-            noise, weights = judged(self.blend.predict(data), self.blend.freedom, wary) if wary else (self.noise, self.weights(sample))
+            noise, weights = (
+                judged(self.blend.predict(data), self.blend.freedom, wary)
+                if wary
+                else (self.noise, self.weights(sample))
+            )
         data = data.having(weights=weights)
         if self.blend is not None and any(features.knots for features in self.features):
             # New points place the knots better, and a search would only fit the old misplacement.
-            moved = knotted(data.having(weights=judged(self.blend.predict(data), self.blend.freedom, False)[1]), self.blend)
+            moved = knotted(
+                data.having(weights=judged(self.blend.predict(data), self.blend.freedom, False)[1]),
+                self.blend,
+            )
             features = [new if _kinds(new) == _kinds(old) else old for new, old in zip(moved, self.features)]
             data = Data(features, data.coordinates, data.values, weights)
         found = search(data, self.start, effort.part(0.6), fresh)
@@ -102,17 +113,30 @@ class Regression:
             noise, weights = judged(data.values - found.blend.residuals, found.blend.freedom, wary_round)
             if (change := _difference(weights, data.weights, found.blend.residuals)) > 0.03:
                 data = data.having(weights=weights)
-                found = search(data, found.start, effort.part(0.2), fresh and change > 0.5 and effort.left > 0)
+                found = search(
+                    data, found.start, effort.part(0.2), fresh and change > 0.5 and effort.left > 0
+                )
         for _ in range(3 * fresh):
             # A misplaced jump makes large residuals, so they need their full weight here.
-            trusted = data.having(weights=judged(data.values - found.blend.residuals, found.blend.freedom, False)[1])
+            trusted = data.having(
+                weights=judged(data.values - found.blend.residuals, found.blend.freedom, False)[1]
+            )
             if not (better := _with_knots(trusted, found, effort.part(0.3))):
                 break
             data, found = better
             noise = judged(data.values - found.blend.residuals, found.blend.freedom, False)[0]
         variance = data.noise_variance(found.blend.residuals, found.blend.freedom)
         error = float(np.sqrt(variance * found.blend.freedom / data.weights.sum()))
-        return replace(self, features=data.features, start=found.start, scale=scale, noise=noise, blend=found.blend, model_error=error)
+        return replace(
+            self,
+            features=data.features,
+            start=found.start,
+            scale=scale,
+            noise=noise,
+            blend=found.blend,
+            model_error=error,
+        )
+
 
 def _with_knots(data: Data, found: Found, effort: Effort) -> tuple[Data, Found] | None:
     """The fit with splines on the axes that have kinks or jumps, if that scores better."""

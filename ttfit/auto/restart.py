@@ -18,7 +18,9 @@ from ttfit.model.model import Model
 def restart_record(regression: Regression) -> dict[str, Any]:
     start = regression.start
     assert regression.blend is not None
-    has_train = any(not isinstance(part, Sparse) for member in regression.blend.members for part in member.parts)
+    has_train = any(
+        not isinstance(part, Sparse) for member in regression.blend.members for part in member.parts
+    )
     return {
         "terms": start.terms,
         "freedom": start.freedom if has_train else None,
@@ -31,9 +33,14 @@ def restarted(model: Model, domain: Domain) -> Regression:
     if not isinstance(model, Model) or len(model.axes) != len(domain):
         raise InputError(f"start must be a model of the same {len(domain)} variables")
     record = model.record.get("restart", {"terms": [], "freedom": 1.0, "knots": [()] * len(domain)})
-    if any(old.categorical != new.categorical or (old.categorical and old.values != new.values) for old, new in zip(model.axes, domain)):
+    if any(
+        old.categorical != new.categorical or (old.categorical and old.values != new.values)
+        for old, new in zip(model.axes, domain)
+    ):
         raise InputError("start must be a model with the same categories")
-    features = [Features(axis, [Knot(*knot) for knot in knots]) for axis, knots in zip(domain, record["knots"])]
+    features = [
+        Features(axis, [Knot(*knot) for knot in knots]) for axis, knots in zip(domain, record["knots"])
+    ]
     terms = [tuple((axis, j) for axis, j in term) for term in record["terms"]]
     terms = [term for term in terms if all(j < features[axis].size for axis, j in term)]
     if record["freedom"] is None:
@@ -47,4 +54,6 @@ def restarted(model: Model, domain: Domain) -> Regression:
     train = model.sampled(units).mapped(projections)
     scale = train.norm() or 1.0
     train = simplified(train / scale, max(0.01 * (model.record.get("holdout_error") or 0.0) / scale, 1e-14))
-    return Regression(domain, features, Start(list(model.order), terms, train, record["freedom"], fitted=False), scale)
+    return Regression(
+        domain, features, Start(list(model.order), terms, train, record["freedom"], fitted=False), scale
+    )

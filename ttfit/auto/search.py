@@ -42,7 +42,9 @@ def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Foun
     trains = _Trains(data, effort, rival=polynomial.score)
     if data.loss(polynomial.residuals) > EXACT:
         if start.train is not None:
-            trains.try_start(start.order, start.train.cores, start.freedom, spare=not start.fitted, anyway=not fresh)
+            trains.try_start(
+                start.order, start.train.cores, start.freedom, spare=not start.fitted, anyway=not fresh
+            )
         if fresh or not (start.terms or start.train):
             trains.try_fresh_starts(sparse, order)
     candidates = [polynomial]
@@ -54,7 +56,9 @@ def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Foun
     best = trains.best
     if best.score < polynomial.score + 0.02:
         order = list(best.train.order)
-    candidates += [Candidate((t.train,), t.residuals, t.score) for t in trains.trials if list(t.train.order) == order]
+    candidates += [
+        Candidate((t.train,), t.residuals, t.score) for t in trains.trials if list(t.train.order) == order
+    ]
     if list(best.train.order) != order or best.score > polynomial.score + 1:
         return Found(Blend.best(data, candidates, order), Start(order, sparse.terms))
     # A few terms may be cheaper than the rank that would hold them.
@@ -76,7 +80,12 @@ class _Trains:
         return min(self.trials, key=lambda trial: trial.score)
 
     def try_start(
-        self, order: Sequence[int], cores: list[Array], freedom: float, spare: bool = True, anyway: bool = False
+        self,
+        order: Sequence[int],
+        cores: list[Array],
+        freedom: float,
+        spare: bool = True,
+        anyway: bool = False,
     ) -> Trial | None:
         grower = Grower(self.data, order, self.effort, self.trials)
         cores = grower.sized(cores) if spare else cores
@@ -104,7 +113,9 @@ class _Trains:
             data.table(axis, core.shape[1])[:, rng.integers(len(data.values), size=32)].T @ core
             for axis, core in zip(current, best.train.cores)
         ]
-        order = order_from_train(samples, current, np.sqrt(4 * data.loss(best.residuals) / data.weights.sum()))
+        order = order_from_train(
+            samples, current, np.sqrt(4 * data.loss(best.residuals) / data.weights.sum())
+        )
         if order != current:
             start, freedom = list(_starts(sparse, order))[:3][-1]
             if trial := self.try_start(order, start.cores, freedom):
@@ -126,7 +137,10 @@ def _blind_starts(data: Data, order: list[int]) -> Iterator[list[Array]]:
     """Products for functions whose mean along every axis is near zero, and which so give no lead."""
     rng = np.random.default_rng(data.count)
     for attempt in range(6):
-        cores = [rng.normal(size=(1, min(data.features[axis].size, 4), 1)) * (1 if attempt else 0.05) for axis in order]
+        cores = [
+            rng.normal(size=(1, min(data.features[axis].size, 4), 1)) * (1 if attempt else 0.05)
+            for axis in order
+        ]
         for core in cores:
             core[0, min(1, core.shape[1] - 1)] += attempt < 2
         yield [core / np.linalg.norm(core) for core in cores]

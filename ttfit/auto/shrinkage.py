@@ -19,7 +19,7 @@ from ttfit.auto.data import Data
 from ttfit.solvers.sweeps import right_sides
 from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array, invert_positive, svd
-from ttfit.tensor.threads import chunks, spread
+from ttfit.tensor.threads import chunks, spread, totals
 
 
 class Posterior(NamedTuple):
@@ -74,10 +74,12 @@ class Scattered:
             return rows @ rows.T, rows @ (targets[part] - core.ravel() @ rows)
 
         size = max(512, 2**17 // core.size, len(targets) // 64)
-        grams, moments = zip(*spread(products, chunks(len(targets), size), len(targets) * core.size**2 > 2e7))
+        gram, moments = totals(spread(products, chunks(len(targets), size), len(targets) * core.size**2 > 2e7))
         self.work += solve_cost(len(targets), core.size)
-        precision, pull = sum(grams) / self.noise_variance, sum(moments) / self.noise_variance
-        unit = 1 / np.maximum(precision.diagonal(), 1e-12 * precision.diagonal().max() + 1e-300).reshape(core.shape)
+        precision, pull = gram / self.noise_variance, moments / self.noise_variance
+        unit = 1 / np.maximum(precision.diagonal(), 1e-12 * precision.diagonal().max() + 1e-300).reshape(
+            core.shape
+        )
         first = _conditioned(core, precision, pull, _first_prior(core, unit))
         prior = _learned_prior(first, self.data.features[self.order[k]].unordered)
         return _conditioned(core, precision, pull, np.maximum(prior, 1e-4 * unit)), precision
@@ -85,7 +87,11 @@ class Scattered:
 
 def solve_cost(points: int, unknowns: int) -> float:
     """A machine-independent measure of one core's solve, in roughly seconds, so that effort is repeatable."""
-    return 3e-4 + points * (1.5e-8 + unknowns * (1.5e-9 + 2e-11 * unknowns)) + unknowns**2 * (2e-8 + 8e-11 * unknowns)
+    return (
+        3e-4
+        + points * (1.5e-8 + unknowns * (1.5e-9 + 2e-11 * unknowns))
+        + unknowns**2 * (2e-8 + 8e-11 * unknowns)
+    )
 
 
 def design(left: Array, table: Array, right: Array) -> Array:
@@ -106,14 +112,24 @@ def _conditioned(core: Array, precision: Array, pull: Array, prior: Array) -> Po
     system = precision.copy()
     system.flat[:: len(system) + 1] += 1 / prior.ravel()
     covariance = invert_positive(system)[0]
-    return Posterior(core + (covariance @ (pull - (core / prior).ravel())).reshape(core.shape), covariance, prior)
+    return Posterior(
+        core + (covariance @ (pull - (core / prior).ravel())).reshape(core.shape), covariance, prior
+    )
 
 
 def _first_prior(core: Array, unit: Array) -> Array:
     """A generous prior from the current core, in which every entry could still prove itself."""
     squares = core**2
     total = squares.sum() + 1e-300
-    prior = squares + unit + squares.sum((1, 2))[:, None, None] / total * squares.sum((0, 2))[:, None] / total * squares.sum((0, 1))
+    prior = (
+        squares
+        + unit
+        + squares.sum((1, 2))[:, None, None]
+        / total
+        * squares.sum((0, 2))[:, None]
+        / total
+        * squares.sum((0, 1))
+    )
     prior[:, 0] += np.sqrt(np.outer(squares.sum((1, 2)), squares.sum((0, 1))))
     return prior
 
@@ -129,9 +145,16 @@ def _learned_prior(first: Posterior, unordered: bool) -> Array:
     excess = np.maximum(squares - noise, 0.3 * noise) * determined
     total = excess.sum()
     by_feature = excess.sum((0, 2))[:, None] / total
-    fitted = excess.sum((1, 2))[:, None, None] / total * (by_feature.mean() if unordered else by_feature) * excess.sum((0, 1))
+    fitted = (
+        excess.sum((1, 2))[:, None, None]
+        / total
+        * (by_feature.mean() if unordered else by_feature)
+        * excess.sum((0, 1))
+    )
     fitted = np.broadcast_to(fitted, squares.shape).copy()
-    groups = [(0, 1, 2) if unordered else (0, 2)] + [(1, 2)] * (len(prior) > 1) + [(0, 1)] * (prior.shape[2] > 1)
+    groups = (
+        [(0, 1, 2) if unordered else (0, 2)] + [(1, 2)] * (len(prior) > 1) + [(0, 1)] * (prior.shape[2] > 1)
+    )
     for _ in range(4):
         for others in groups:
             # MacKay's update. Small groups must beat chance by a wider margin.

@@ -17,7 +17,7 @@ import numpy as np
 
 from ttfit.auto.data import Data
 from ttfit.tensor.linalg import EPSILON, Array, invert_positive, kept_rank, svd
-from ttfit.tensor.threads import chunks, spread
+from ttfit.tensor.threads import chunks, spread, totals
 from ttfit.tensor.train import TensorTrain
 
 Term = tuple[tuple[int, int], ...]  # (axis, feature) pairs by increasing axis; the constant is ()
@@ -48,7 +48,9 @@ class Sparse:
 
     def variance(self, data: Data) -> Array:
         return np.concatenate(
-            _over_chunks(data, self.terms, lambda _, rows: np.einsum("tm,tm->m", self.covariance @ rows, rows))
+            _over_chunks(
+                data, self.terms, lambda _, rows: np.einsum("tm,tm->m", self.covariance @ rows, rows)
+            )
         )
 
     def train(self, order: Sequence[int]) -> TensorTrain:
@@ -154,8 +156,7 @@ class _Stepwise:
             rows *= root[part]
             return rows @ rows.T, rows @ (root * residuals)[part]
 
-        grams, moments = zip(*_over_chunks(data, terms, products))
-        self._gram, self._moments = sum(grams), sum(moments)
+        self._gram, self._moments = totals(_over_chunks(data, terms, products))
         self._offsets = np.concatenate([coefficients, np.zeros(len(terms) - len(coefficients))])
         self._squares = float(data.weights @ residuals**2)
 
@@ -191,7 +192,9 @@ class _Stepwise:
 
     def _variance(self, squares: float, count: int) -> float:
         # Subtraction leaves no trustworthy digits below a share of where the sum began.
-        squares = max(squares, 1e-13 * self._squares, 1e-30 * float(self._data.weights @ self._data.values**2), 1e-200)
+        squares = max(
+            squares, 1e-13 * self._squares, 1e-30 * float(self._data.weights @ self._data.values**2), 1e-200
+        )
         return squares / max(self._data.count - count, 1)
 
     def _solved(self, taken: list[int]) -> tuple[Array, Array]:
@@ -210,7 +213,9 @@ class _Stepwise:
         bar = _Bars(self._data, terms, coefficients**2 / inverse.diagonal() / variance)
         bars, kept = np.array([bar(term) for term in terms]), np.ones(len(terms), dtype=bool)
         while True:
-            margins = np.where(kept, coefficients**2 / np.maximum(inverse.diagonal(), 1e-300) / variance / bars, np.inf)
+            margins = np.where(
+                kept, coefficients**2 / np.maximum(inverse.diagonal(), 1e-300) / variance / bars, np.inf
+            )
             margins[0] = np.inf
             if margins[worst := int(margins.argmin())] >= 1:
                 break
@@ -230,7 +235,10 @@ def _screen(data: Data, terms: list[Term], residuals: Array) -> list[Term]:
     for axis, feature in {factor for term in terms for factor in term}:
         used[axis] = max(used[axis], feature)
     spare = 8 if dimensions <= 10 else 4 if dimensions <= 50 else 2
-    sizes = [f.size if f.unordered else min(top + top // 2 + spare + 1, f.size) for f, top in zip(data.features, used)]
+    sizes = [
+        f.size if f.unordered else min(top + top // 2 + spare + 1, f.size)
+        for f, top in zip(data.features, used)
+    ]
     factors = [(axis, feature) for axis, size in enumerate(sizes) for feature in range(1, size)]
     if not factors:
         return []
@@ -242,18 +250,23 @@ def _screen(data: Data, terms: list[Term], residuals: Array) -> list[Term]:
 
     def products(part: slice, rows: Array) -> Array:
         # Single precision is ample for ranking, and twice as fast.
-        rows, columns = rows.astype(np.float32), np.vstack([table[:, part] for table in tables], dtype=np.float32)
+        rows, columns = (
+            rows.astype(np.float32),
+            np.vstack([table[:, part] for table in tables], dtype=np.float32),
+        )
         correlations = rows @ (columns * pulls[part].astype(np.float32)).T
         return np.stack([correlations, rows**2 @ (columns**2 * data.weights[part].astype(np.float32)).T])
 
-    correlations, lengths = sum(_over_chunks(data, parents, products, SCREENED_POINTS))
+    correlations, lengths = totals(_over_chunks(data, parents, products, SCREENED_POINTS))
     scores = correlations**2 / np.maximum(lengths, 1e-30)
     axis_of = np.array([axis for axis, _ in factors])
     for row, parent in zip(scores, parents):
         for axis, _ in parent:
             row[axis_of == axis] = 0
     # Simple terms first: chance alone lifts some of the many complex ones.
-    scores -= 1.5 * np.array([len(parent) for parent in parents])[:, None] + 2 * np.log([j for _, j in factors])
+    scores -= 1.5 * np.array([len(parent) for parent in parents])[:, None] + 2 * np.log(
+        [j for _, j in factors]
+    )
     wanted = 60 + 2 * dimensions + len(terms) // 2
     found: dict[Term, None] = dict.fromkeys(terms)
     for flat in np.argsort(-scores, axis=None)[: 4 * wanted]:

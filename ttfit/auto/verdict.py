@@ -2,19 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ttfit.auto.blend import as_model, simplified, summed
 from ttfit.auto.data import Data
-from ttfit.auto.features import Features, Knot
+from ttfit.auto.features import Features
 from ttfit.auto.regression import Regression, Sample
 from ttfit.auto.restart import restart_record
-from ttfit.auto.sparse import Sparse, fit_sparse
-from ttfit.errors import InputError
-from ttfit.model.basis import quadrature
-from ttfit.model.domain import Domain
+from ttfit.auto.sparse import fit_sparse
 from ttfit.model.model import Model
 from ttfit.solvers.holdout import sampled_error
 from ttfit.solvers.result import Step, Stop
@@ -53,7 +49,11 @@ class HeldOut:
 
     @property
     def residuals(self) -> Array:
-        return (self.observed - self.predicted) * np.sqrt(self.weights / self.weights.mean()) if len(self.weights) else self.observed
+        return (
+            (self.observed - self.predicted) * np.sqrt(self.weights / self.weights.mean())
+            if len(self.weights)
+            else self.observed
+        )
 
     @property
     def error(self) -> float:
@@ -63,7 +63,9 @@ class HeldOut:
     def settled(self) -> bool:
         """Whether there are enough values to know the error well."""
         value, standard_error = sampled_error(self.residuals)
-        return len(self.observed) >= 60 and (standard_error <= 0.075 * value or value <= PRECISION * rms(self.observed))
+        return len(self.observed) >= 60 and (
+            standard_error <= 0.075 * value or value <= PRECISION * rms(self.observed)
+        )
 
 
 def step_of(regression: Regression, sample: Sample, held: HeldOut, evaluations: int) -> Step:
@@ -73,7 +75,14 @@ def step_of(regression: Regression, sample: Sample, held: HeldOut, evaluations: 
     noise = train_error / math.sqrt(max(1 - regression.blend.freedom / kept.sum(), 0.05))
     error = held.error if len(held.observed) else None
     model = regression.model
-    return Step(evaluations, max(model.ranks), train_error, error, noise=min(noise, error or noise) if noise > 1.2 * (error or noise) else noise, model=model)
+    return Step(
+        evaluations,
+        max(model.ranks),
+        train_error,
+        error,
+        noise=min(noise, error or noise) if noise > 1.2 * (error or noise) else noise,
+        model=model,
+    )
 
 
 def final_fit(
@@ -94,7 +103,14 @@ def final_fit(
     return first.refitted(sample, allowed / 2, fresh and len(sample) <= 1_500, wary=False), held
 
 
-def finish(regression: Regression, sample: Sample, held: HeldOut, evaluations: int, rng: np.random.Generator, noise: float | None = None) -> tuple[Step, Stop]:
+def finish(
+    regression: Regression,
+    sample: Sample,
+    held: HeldOut,
+    evaluations: int,
+    rng: np.random.Generator,
+    noise: float | None = None,
+) -> tuple[Step, Stop]:
     """The last step, whose model has error bars, and a stop whose sentence judges the use of more values."""
     assert regression.blend is not None
     step, outlying = step_of(regression, sample, held, evaluations), regression.weights(sample) == 0
@@ -120,7 +136,9 @@ def finish(regression: Regression, sample: Sample, held: HeldOut, evaluations: i
     else:
         stop = Stop("budget", "The model is limited by the number of values; more evaluations should help.")
     if count := int(outlying.sum()):
-        stop = stop._replace(sentence=f"{stop.sentence} {count:,} gross outlier{'s were' if count > 1 else ' was'} left out.")
+        stop = stop._replace(
+            sentence=f"{stop.sentence} {count:,} gross outlier{'s were' if count > 1 else ' was'} left out."
+        )
     kind = "none" if noise == 0 else "growing" if regression.noise.growth else "constant"
     model = regression.model.annotated(log_std, {"noise_model": kind, "restart": restart_record(regression)})
     stop = stop._replace(
@@ -128,7 +146,9 @@ def finish(regression: Regression, sample: Sample, held: HeldOut, evaluations: i
         spread=deviation(held.observed if len(held.observed) >= 30 else sample.values[~outlying]),
         outliers=regression.domain.decode(sample.coordinates[outlying]),
     )
-    return Step(evaluations, step.max_rank, step.train_error, step.holdout_error, noise=noise, model=model), stop
+    return Step(
+        evaluations, step.max_rank, step.train_error, step.holdout_error, noise=noise, model=model
+    ), stop
 
 
 def _replicate_noise(sample: Sample) -> float | None:
@@ -147,7 +167,9 @@ def point_groups(coordinates: Array) -> Array:
     return np.unique(rows.view(f"V{rows.shape[1] * 8}").ravel(), return_inverse=True)[1]
 
 
-def _error_bars(regression: Regression, sample: Sample, factor: float, rng: np.random.Generator) -> tuple[Model, float]:
+def _error_bars(
+    regression: Regression, sample: Sample, factor: float, rng: np.random.Generator
+) -> tuple[Model, float]:
     """A small train of the log standard error, and that error's root mean square at the sample's points.
 
     The posterior variance needs a covariance for every core; this summary of it is as cheap as the model.
@@ -164,4 +186,6 @@ def _error_bars(regression: Regression, sample: Sample, factor: float, rng: np.r
     # The mean of a logarithm understates the mean square.
     shift = math.log(np.mean(np.exp(2 * (logs - sparse.predict(data))))) / 2 + math.log(regression.scale)
     train = simplified(summed([sparse.train(order), TensorTrain.constant([1] * len(order), shift)]), 0.05)
-    return as_model(train, data.features, order, domain), math.sqrt(variance[count:].mean()) * regression.scale
+    return as_model(train, data.features, order, domain), math.sqrt(
+        variance[count:].mean()
+    ) * regression.scale

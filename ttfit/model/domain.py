@@ -164,7 +164,9 @@ def _as_axis(item: Any) -> Axis:
     if isinstance(item, Mapping):
         for key in item:
             if key not in Axis.__dataclass_fields__:
-                raise InputError(f"an axis has no key {key!r}; {suggestion(str(key), Axis.__dataclass_fields__)}")
+                raise InputError(
+                    f"an axis has no key {key!r}; {suggestion(str(key), Axis.__dataclass_fields__)}"
+                )
         return Axis(**item)
     if isinstance(item, str) or not hasattr(item, "__len__"):
         raise InputError(f"an axis must be an Axis, a pair (low, high) or a list of values, not {item!r}")

@@ -74,12 +74,16 @@ def _read(archive: zipfile.ZipFile) -> Model:
     if meta.get("format") != FORMAT:
         raise InputError("this archive is not a ttfit model")
     if meta["version"] > VERSION:
-        raise InputError(f"it has format version {meta['version']}, and this ttfit reads {VERSION}; upgrade ttfit")
+        raise InputError(
+            f"it has format version {meta['version']}, and this ttfit reads {VERSION}; upgrade ttfit"
+        )
     axes = Domain(meta["axes"])
 
     def part(description: dict[str, Any], prefix: str) -> Model:
         order = description["order"]
-        bases = [basis_from_dict(basis, axes[k]) for basis, k in zip(description["bases"], order, strict=True)]
+        bases = [
+            basis_from_dict(basis, axes[k]) for basis, k in zip(description["bases"], order, strict=True)
+        ]
         return Model(TensorTrain(array(f"{prefix}_{k}") for k in range(len(axes))), axes, bases, order=order)
 
     log_std = meta["log_std"]

@@ -65,11 +65,15 @@ class Model:
 
     def std(self, x: Any, *, outside: str = "raise") -> Array:
         """The standard error (m,) of the model as an estimate of the noise-free value."""
+        return self.error_bars(self.axes.encode(x), clip=_clips(outside))
+
+    def error_bars(self, coordinates: Array, *, clip: bool = True) -> Array:
+        """`std` at encoded points."""
         if self.log_std is None:
             raise InputError("this model was not fitted to values, so it has no error bars")
         if isinstance(self.log_std, Model):
-            return np.exp(self.log_std(x, outside=outside))
-        return np.full(len(self.axes.confine(self.axes.encode(x), _clips(outside))), np.exp(self.log_std))
+            return np.exp(self.log_std.evaluate(coordinates, clip=clip))
+        return np.full(len(self.axes.confine(coordinates, clip)), np.exp(self.log_std))
 
     @cached_property
     def pieces(self) -> list[Pieces]:
@@ -110,12 +114,16 @@ class Model:
         """The values on a product of unit points; points and result are in the train's order."""
         return TensorTrain(pieces.at(unit) for pieces, unit in zip(self.pieces, units))
 
-    def weighted(self) -> tuple[TensorTrain, list[Array]]:
-        """Values at quadrature points, and each axis's weights, which average squares exactly."""
-        rules = [
+    def rules(self) -> list[tuple[Array, Array]]:
+        """For each core, unit points and weights that average its squares exactly."""
+        return [
             quadrature(self.axes[k], pieces.breaks, pieces.table.shape[2] - 1)
             for k, pieces in zip(self.order, self.pieces)
         ]
+
+    def weighted(self) -> tuple[TensorTrain, list[Array]]:
+        """The values at the points of `rules`, and the weights."""
+        rules = self.rules()
         return self.sampled([points for points, _ in rules]), [weights for _, weights in rules]
 
     def mean(self) -> float:
@@ -140,7 +148,9 @@ class Model:
                 points, weights = axis.to_unit(axis.nodes), np.ones(len(axis.nodes))
             else:
                 # The spare points integrate a logarithmic axis's exponential Jacobian.
-                points, weights = gauss_points(pieces.breaks, pieces.table.shape[2] + 48 * (axis.scale == "log"))
+                points, weights = gauss_points(
+                    pieces.breaks, pieces.table.shape[2] + 48 * (axis.scale == "log")
+                )
                 weights = 2 * weights / axis.unit_slope(axis.from_unit(points))
             cores.append(weights[None] @ pieces.at(points))
         return TensorTrain(cores).sum()

@@ -38,14 +38,16 @@ class Schedule:
         if isinstance(given, Mapping):
             for key in given:
                 if key not in ("add", "until", "most"):
-                    raise InputError(f"fibers has no key {key!r}; {suggestion(key, ('add', 'until', 'most'))}")
+                    raise InputError(
+                        f"fibers has no key {key!r}; {suggestion(key, ('add', 'until', 'most'))}", "fibers"
+                    )
             add = limits.whole_number("fibers.add", given.get("add", 50), 1, MOST_FIBERS)
             most = limits.whole_number("fibers.most", given.get("most", 40 * add), add, MOST_FIBERS)
             until = Tolerance(atol=given.get("until")).atol
             return cls([*range(add, most, add), most], until)
         counts = [limits.whole_number("fibers", count, 0, MOST_FIBERS) for count in np.ravel(given).tolist()]
         if not counts or (np.diff(counts) <= 0).any():
-            raise InputError(f"fibers are cumulative, so they must increase; {counts} do not")
+            raise InputError(f"fibers are cumulative, so they must increase; {counts} do not", "fibers")
         return cls(counts)
 
 
@@ -83,7 +85,7 @@ class Als:
             # Unless told, take about twenty values a parameter.
             usual = max(20 * parameter_count(self._most, shape) // sum(shape), 10)
             self._schedule = Schedule.of(usual if self.fibers is None else self.fibers)
-        limits.require_memory("this many fibers at these ranks", self.plan().memory)
+        limits.require_memory("this many fibers at these ranks", self.plan().memory, "fibers")
 
     def _checked_start(self, start: TensorTrain | Model) -> TensorTrain:
         if isinstance(start, Model):
@@ -146,7 +148,11 @@ class Als:
             if stop:
                 break
         meter.budget += reserve
-        return (yield from self._finish(stop or Stop("schedule", f"All fibers were fitted; {self._advice()}"), best))
+        return (
+            yield from self._finish(
+                stop or Stop("schedule", f"All fibers were fitted; {self._advice()}"), best
+            )
+        )
 
     def _cross_start(self, cross: Cross) -> Generator[Step, None, Fibers]:
         # Half of a budget is kept for the fibers, if the cross can do with the rest.
@@ -165,11 +171,15 @@ class Als:
 
     def _random_fibers(self, count: int) -> Fibers:
         indices = [self.tensor.grid.random_indices(stream, count) for stream in self._streams]
-        return Fibers(indices, [self.tensor.fibers(through, k, random=True) for k, through in enumerate(indices)])
+        return Fibers(
+            indices, [self.tensor.fibers(through, k, random=True) for k, through in enumerate(indices)]
+        )
 
     def _passes_test(self, new: Fibers) -> bool:
         assert self._train is not None and self._schedule.until is not None
-        errors = [(block - self._train.fibers(new.indices[k], k)).ravel() for k, block in enumerate(new.values)]
+        errors = [
+            (block - self._train.fibers(new.indices[k], k)).ravel() for k, block in enumerate(new.values)
+        ]
         self._test_error = rms(np.concatenate(errors))
         return self._test_error <= self._schedule.until
 
@@ -210,7 +220,10 @@ class Als:
 
     def _advice(self) -> str:
         last = self._last
-        if self._share >= 0.9 or (last.holdout_error or 0) > 2 * (last.train_error or 0) + 1e-10 * self._size():
+        if (
+            self._share >= 0.9
+            or (last.holdout_error or 0) > 2 * (last.train_error or 0) + 1e-10 * self._size()
+        ):
             more = " or more sweeps" * (self.sweeps is not None)
             return f"they are too few to settle these ranks, so more fibers{more} would help."
         if (last.train_error or 0) <= 1e-10 * self._size():
@@ -234,8 +247,14 @@ class Als:
             excess = math.sqrt(max(((last.holdout_error or 0) / (last.noise or 1)) ** 2 - 1.15, 0))
             stop = stop._replace(std=last.noise * max(math.sqrt(self._share), excess))
         missed = self._schedule.until is not None and stop.reason != "tolerance"
-        missed |= self.tolerance.requested and not (last.holdout_error or last.train_error or 0) <= self._target()
-        values = pairs[0] if pairs else np.concatenate([block.ravel() for block in self._own.values] if self._own else [])
+        missed |= (
+            self.tolerance.requested and not (last.holdout_error or last.train_error or 0) <= self._target()
+        )
+        values = (
+            pairs[0]
+            if pairs
+            else np.concatenate([block.ravel() for block in self._own.values] if self._own else [])
+        )
         return stop._replace(held_out=pairs, spread=deviation(values), missed=missed)
 
 

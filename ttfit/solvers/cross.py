@@ -83,7 +83,8 @@ class Cross:
                 return limit
         raise InputError(
             f"a budget of {budget:,} is too small: a cross of rank {limit} on this grid takes about"
-            f" {self._cost(limit):,.0f} evaluations. Raise the budget, or use fit, which works with any"
+            f" {self._cost(limit):,.0f} evaluations. Raise the budget, or use fit, which works with any",
+            "budget",
         )
 
     def plan(self) -> Plan:
@@ -110,10 +111,14 @@ class Cross:
         if self._continuous:
             pairs = between_nodes(self.tensor, model, self.rng, reserve)
         error = rms(pairs[0] - pairs[1])
-        if stop.reason in ("tolerance", "precision") and error > max(self._target, ROUNDING_LEVEL * self._size):
+        if stop.reason in ("tolerance", "precision") and error > max(
+            self._target, ROUNDING_LEVEL * self._size
+        ):
             stop = Stop("basis", "The cross converged at the nodes, but its polynomials err; raise degree.")
         yield self._step(model, error)
-        missed = self.tolerance.requested and (not error <= self._target or stop.reason in ("zero", "unresolved"))
+        missed = self.tolerance.requested and (
+            not error <= self._target or stop.reason in ("zero", "unresolved")
+        )
         return stop._replace(held_out=pairs, spread=self.holdout.spread, missed=missed)
 
     @property
@@ -121,10 +126,14 @@ class Cross:
         return self.tolerance.error(self._size, DEFAULT_RTOL)
 
     def _step(self, model: Model, error: float) -> Step:
-        return Step(self.tensor.meter.spent, max(model.ranks), holdout_error=error, noise=self._noise, model=model)
+        return Step(
+            self.tensor.meter.spent, max(model.ranks), holdout_error=error, noise=self._noise, model=model
+        )
 
     def _budget_stop(self) -> Stop:
-        return Stop("budget", "The budget ended before the tolerance was reached; more evaluations should help.")
+        return Stop(
+            "budget", "The budget ended before the tolerance was reached; more evaluations should help."
+        )
 
     def _refine(self) -> Steps:
         hints = self._nonzero_entry()
@@ -189,8 +198,12 @@ class Cross:
             if len(history) < MOST_PASSES and not (at_ranks and len(history) > 2):
                 return None
             return Stop("unresolved", "The error is small at random points, but large at a narrow feature.")
-        if at_ranks and (len(history) >= 4 or (len(history) > 1 and history[-1].error > 0.7 * history[-2].error)):
-            return Stop("ranks", "The cross did what it can at these ranks; the rest is noise or needs higher ones.")
+        if at_ranks and (
+            len(history) >= 4 or (len(history) > 1 and history[-1].error > 0.7 * history[-2].error)
+        ):
+            return Stop(
+                "ranks", "The cross did what it can at these ranks; the rest is noise or needs higher ones."
+            )
         noise = self._roughness()
         self._cautious = noise is not None and near_noise(error, self._size, noise)
         if at_ranks or (not stalled(history, self._size, noise) and len(history) < MOST_PASSES):
@@ -198,9 +211,13 @@ class Cross:
         if error < ROUNDING_LEVEL * self._size:
             return Stop("precision", "The error stopped falling at the level of rounding errors.")
         if noise is not None and error > 30 * noise:
-            return Stop("stalled", "Higher ranks no longer lower the error; the function may not be of low rank.")
+            return Stop(
+                "stalled", "Higher ranks no longer lower the error; the function may not be of low rank."
+            )
         self._noise = noise
-        return Stop("noise", "The error stopped falling, as it does at the noise. als and fit average noise out.")
+        return Stop(
+            "noise", "The error stopped falling, as it does at the noise. als and fit average noise out."
+        )
 
     def _raise_limit(self) -> bool:
         """Double the rank limit, or raise it a little near the noise, as far as the budget allows."""
@@ -214,7 +231,9 @@ class Cross:
 
     def _confirmed(self, train: TensorTrain, goal: float) -> bool:
         """A narrow success is checked again on more points, since errors hide in small regions."""
-        if self.holdout.exhaustive or self.holdout.error(train) <= max(goal / 100, 10 * PRECISION * self._size):
+        if self.holdout.exhaustive or self.holdout.error(train) <= max(
+            goal / 100, 10 * PRECISION * self._size
+        ):
             return True
         count = min(max(500, self.tensor.meter.spent // 8), 20_000, self.tensor.meter.left)
         if count > len(self.holdout.values):
@@ -258,7 +277,9 @@ class Cross:
             for axis in range(point.shape[1]):
                 errors = np.fmax(np.abs(self.tensor.fibers(point, axis) - train.fibers(point, axis)), 0)
                 point[0, axis] = errors.argmax()
-            if errors.max() > max(1000 * self._target, ROUNDING_LEVEL * abs(self.tensor(point)[0]), 0.1 * self._size):
+            if errors.max() > max(
+                1000 * self._target, ROUNDING_LEVEL * abs(self.tensor(point)[0]), 0.1 * self._size
+            ):
                 found.append(point[0])
         return np.array(found, dtype=np.int64).reshape(-1, len(self.tensor.shape))
 

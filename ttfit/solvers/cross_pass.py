@@ -50,11 +50,17 @@ class CrossPasses:
         for bond, axis in enumerate(self._path[:-1]):
             row_axes[axis] = True
             rows, known = along(prefixes, axis, nodes[axis]), self._pivots[bond]
-            known = Pivots(known.rows, np.vstack([known.columns, hints]), known.error if unchanged else np.inf)
+            known = Pivots(
+                known.rows, np.vstack([known.columns, hints]), known.error if unchanged else np.inf
+            )
             pool, probes = self.pool(bond, pool_size(min(ranks[bond + 1], len(rows))))
-            found = Elimination(self._tensor, rows, row_axes).run(known, pool, probes, tolerance, ranks[bond + 1])
+            found = Elimination(self._tensor, rows, row_axes).run(
+                known, pool, probes, tolerance, ranks[bond + 1]
+            )
             cores.append(found.coefficients.reshape(len(prefixes), len(nodes[axis]), -1))
-            self.fibers[axis].append(np.where(row_axes, prefixes[:, None], found.columns).reshape(-1, len(nodes)))
+            self.fibers[axis].append(
+                np.where(row_axes, prefixes[:, None], found.columns).reshape(-1, len(nodes))
+            )
             prefixes = rows[found.chosen]
             self._pivots[bond] = Pivots(prefixes, found.columns, found.error)
             unchanged = len(prefixes) == len(known.rows)

@@ -9,6 +9,7 @@ adds (left Gram) ⊗ (right Gram) to the block of its node on axis k, and nothin
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -112,8 +113,10 @@ class FiberProblem:
         self.values = [block / self.scale for block in values]
         self.nodes = np.vstack(fibers.indices).T.copy()
         starts = np.cumsum([0, *map(len, values)])
-        self.own = [slice(start, stop) for start, stop in zip(starts, starts[1:])]
-        self.before = [Groups.of(n[: own.start], size) for n, own, size in zip(self.nodes, self.own, self.shape)]
+        self.own = [slice(start, stop) for start, stop in pairwise(starts)]
+        self.before = [
+            Groups.of(n[: own.start], size) for n, own, size in zip(self.nodes, self.own, self.shape)
+        ]
         self.after = [
             Groups.of(n[own.stop :], size, own.stop) for n, own, size in zip(self.nodes, self.own, self.shape)
         ]

@@ -35,7 +35,9 @@ class _Half:
     `vectors` are the l, and `cores` the V, both in the order and orientation in which this side meets them.
     """
 
-    def __init__(self, vectors: list[Array], cores: list[Array], groups: list[Groups], own: list[slice]) -> None:
+    def __init__(
+        self, vectors: list[Array], cores: list[Array], groups: list[Groups], own: list[slice]
+    ) -> None:
         self.vectors, self.groups, self.own = vectors, groups, own
         self.slices = [core.transpose(1, 0, 2).copy() for core in cores]
         self.transposed = [core.transpose(1, 2, 0).copy() for core in cores]
@@ -128,10 +130,16 @@ class Tangent:
         def side(forward: bool) -> list[Array]:
             cores = self.v if forward else [core.transpose(2, 1, 0) for core in self.u]
             pulls = [
-                np.einsum("fab,fb->fa", (block @ as_matrix(core).T).reshape(len(block), *core.shape[::2]), other)
+                np.einsum(
+                    "fab,fb->fa", (block @ as_matrix(core).T).reshape(len(block), *core.shape[::2]), other
+                )
                 for block, core, other in zip(values, cores, self.rights if forward else self.lefts)
             ]
-            return self.halves[0].backward(pulls) if forward else gauge.mirrored(self.halves[1].backward(pulls[::-1]))
+            return (
+                self.halves[0].backward(pulls)
+                if forward
+                else gauge.mirrored(self.halves[1].backward(pulls[::-1]))
+            )
 
         parts = []
         for k, (first, second) in enumerate(zip(*spread(side, (True, False), self.heavy))):

@@ -46,11 +46,15 @@ class Meter:
 class Grid:
     """Nodes for each axis (Chebyshev points on continuous ones), and the models that values there define."""
 
-    def __init__(self, domain: Domain, degree: int | None = None, continuous_nodes: int = CONTINUOUS_NODES) -> None:
+    def __init__(
+        self, domain: Domain, degree: int | None = None, continuous_nodes: int = CONTINUOUS_NODES
+    ) -> None:
         self.domain = domain
         self.degree = None if degree is None else limits.whole_number("degree", degree, 0, limits.DEGREE)
         count = continuous_nodes if degree is None else degree + 1
-        self.nodes = [axis.from_unit(chebyshev_points(count)) if axis.continuous else axis.nodes for axis in domain]
+        self.nodes = [
+            axis.from_unit(chebyshev_points(count)) if axis.continuous else axis.nodes for axis in domain
+        ]
         self.shape = tuple(map(len, self.nodes))
         self._all_nodes, self._offsets = np.concatenate(self.nodes), np.cumsum([0, *self.shape[:-1]])
 

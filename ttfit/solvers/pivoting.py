@@ -72,7 +72,9 @@ class Elimination:
         self._repair(pool)
         bound = 2 * LOYALTY if wanted else 1.05
         coefficients, chosen = swap_rows(self._coefficients, np.array(self._chosen), bound)
-        return Decomposition(coefficients, chosen, np.array(self._columns), len(chosen) == most < len(self._rows), error)
+        return Decomposition(
+            coefficients, chosen, np.array(self._columns), len(chosen) == most < len(self._rows), error
+        )
 
     def _eliminate(self, columns: Array, loyalty: Array, tolerance: float, most: int) -> None:
         """Evaluate whole columns and take pivots from them, the largest first."""

@@ -171,6 +171,7 @@ def conclude(last: Step, history: list[Step], stop: Stop) -> Fit:
         **last.row(),
         "noise": last.noise,
         "stop": sentence,
+        "reason": stop.reason,
         "poor": poor,
         "curve": [[step.evaluations, step.holdout_error, step.true_error] for step in history],
         "held_out": [part[:RECORDED_PAIRS].tolist() for part in stop.held_out] if stop.held_out else None,

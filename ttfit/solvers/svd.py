@@ -32,7 +32,9 @@ class Svd:
         entries = entry_count(self.tensor.shape)
         limits.require_memory(f"the SVD of {entries:.3g} entries (cross needs far less)", 48 * entries)
         if entries + self._checks > self.tensor.meter.budget:
-            raise InputError(f"svd needs {entries + self._checks:,.0f} evaluations, more than the budget")
+            raise InputError(
+                f"svd needs {entries + self._checks:,.0f} evaluations, more than the budget", "budget"
+            )
 
     def plan(self) -> Plan:
         entries = int(entry_count(self.tensor.shape))
@@ -56,7 +58,9 @@ class Svd:
         yield Step(meter.spent, max(model.ranks), train_error=error, holdout_error=holdout, model=model)
         worst = max(error, holdout or 0.0)
         if worst <= max(target, 100 * PRECISION * size):
-            stop = Stop("tolerance" if worst <= target else "precision", "Every entry was used and is matched.")
+            stop = Stop(
+                "tolerance" if worst <= target else "precision", "Every entry was used and is matched."
+            )
         else:
             stop = Stop("ranks", "Every entry was used; the ranks or the degree limit the accuracy.")
         missed = self.tolerance.requested and worst > target

@@ -37,7 +37,9 @@ def sweeps(problem: Problem, start: Sequence[Array]) -> Iterator[list[Array]]:
         for k in range(last):
             cores[k], rest = problem.split(cores[k])
             lefts[k + 1], rights[k] = problem.advance(lefts[k], k, cores[k], True), None
-            cores[k + 1] = problem.solve(k + 1, lefts[k + 1], rights[k + 1], gauge.from_left(rest, cores[k + 1]))
+            cores[k + 1] = problem.solve(
+                k + 1, lefts[k + 1], rights[k + 1], gauge.from_left(rest, cores[k + 1])
+            )
         for k in range(last, 0, -1):
             mirror, rest = problem.split(cores[k].transpose(2, 1, 0))
             cores[k] = mirror.transpose(2, 1, 0)

@@ -70,7 +70,13 @@ def borehole() -> Builtin:
         log = np.log(r / rw)
         return 2 * np.pi * tu * (hu - hl) / (log * (1 + 2 * length * tu / (log * rw**2 * kw) + tu / tl))
 
-    ranges = {"rw": (0.05, 0.15), "r": (100, 5e4), "Tu": (63070, 115600), "Hu": (990, 1110), "Tl": (63.1, 116)}
+    ranges = {
+        "rw": (0.05, 0.15),
+        "r": (100, 5e4),
+        "Tu": (63070, 115600),
+        "Hu": (990, 1110),
+        "Tl": (63.1, 116),
+    }
     return Builtin(function, Domain(ranges | {"Hl": (700, 820), "L": (1120, 1680), "Kw": (9855, 12045)}))
 
 
@@ -89,7 +95,10 @@ def wing_weight() -> Builtin:
         area, fuel, aspect, sweep, pressure, taper, thickness, load, gross, paint = x.T
         cosine = np.cos(np.radians(sweep))
         shape = (aspect / cosine**2) ** 0.6 * taper**0.04 * (100 * thickness / cosine) ** -0.3
-        return 0.036 * area**0.758 * fuel**0.0035 * pressure**0.006 * shape * (load * gross) ** 0.49 + area * paint
+        return (
+            0.036 * area**0.758 * fuel**0.0035 * pressure**0.006 * shape * (load * gross) ** 0.49
+            + area * paint
+        )
 
     ranges = {"Sw": (150, 200), "Wfw": (220, 300), "A": (6, 10), "sweep": (-10, 10), "q": (16, 45)}
     others = {"taper": (0.5, 1), "tc": (0.08, 0.18), "Nz": (2.5, 6), "Wdg": (1700, 2500), "Wp": (0.025, 0.08)}
@@ -148,7 +157,9 @@ def builtin(name: str, dimensions: int | None = None, **parameters: Any) -> Buil
     known = inspect.signature(maker).parameters
     for key in parameters:
         if key not in known:
-            raise InputError(f"{name} has no parameter {key!r}" + (f"; {suggestion(key, known)}" if known else ""))
+            raise InputError(
+                f"{name} has no parameter {key!r}" + (f"; {suggestion(key, known)}" if known else "")
+            )
     if dimensions is not None and "dimensions" in known:
         parameters["dimensions"] = dimensions
     made = maker(**parameters)

@@ -75,6 +75,7 @@ class Evaluator:
         usual = 0 if self._direct else RETRIES
         self._retries = limits.whole_number("retries", usual if retries is None else retries, 0, 100)
         self._domain, self._path, self._version = domain, store, version
+        self.stored = store is not None
         self._store: Store | None = None
         self.ledger: Ledger | None = None
         self.counts = Counts()
@@ -123,7 +124,9 @@ class Evaluator:
 
     def _evaluate(self, coordinates: Array, keys: list[bytes], failed_before: Array) -> Array:
         # An earlier run's failure may have been a passing fault, so it gets one more attempt.
-        batch = _Batch(self._domain.decode(coordinates), keys, failed_before, np.where(failed_before, 0, self._retries))
+        batch = _Batch(
+            self._domain.decode(coordinates), keys, failed_before, np.where(failed_before, 0, self._retries)
+        )
         pending: dict[Future[Outcome], Array] = {}
         finished: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
         try:
@@ -138,7 +141,9 @@ class Evaluator:
                 arrived += [finished.get() for _ in range(finished.qsize())]
                 self._settle(batch, arrived, pending)
                 if not self._succeeded and self._first_failures >= FIRST_FAILURES:
-                    raise TTFitError(f"the first {FIRST_FAILURES} evaluations of {self.simulator} all failed. The last:\n{self.last_error}")
+                    raise TTFitError(
+                        f"the first {FIRST_FAILURES} evaluations of {self.simulator} all failed. The last:\n{self.last_error}"
+                    )
         except KeyboardInterrupt:
             self._settle(batch, [future for future in pending if future.done()], pending)
             raise
@@ -159,7 +164,9 @@ class Evaluator:
             return 1
         return count if self._direct else min(self._call_size, max(share, 64 * (self._call_size > 4_096)))
 
-    def _settle(self, batch: "_Batch", arrived: list[Future[Outcome]], pending: dict[Future[Outcome], Array]) -> None:
+    def _settle(
+        self, batch: "_Batch", arrived: list[Future[Outcome]], pending: dict[Future[Outcome], Array]
+    ) -> None:
         """Commit what arrived, then queue its failures again or give them up."""
         results = [(pending[future], _outcome(future, pending[future])) for future in arrived]
         if self.ledger:
@@ -177,7 +184,9 @@ class Evaluator:
                 self._call_size = max(1, min(affordable, max(self._call_size, 8 * len(rows)), 2**16))
             if not good.all():
                 self.last_error = outcome.error or "not finite"
-                self._retry(batch, rows[~good], blame_known=len(rows) == 1 or good.any() or outcome.error is None)
+                self._retry(
+                    batch, rows[~good], blame_known=len(rows) == 1 or good.any() or outcome.error is None
+                )
         self.on_progress()
 
     def _retry(self, batch: "_Batch", rows: Array, blame_known: bool) -> None:
@@ -225,7 +234,9 @@ def _outcome(future: Future[Outcome], rows: Array) -> Outcome:
         return failed(rows, 0.0, f"the worker was lost: {type(error).__name__}: {error}")
 
 
-def _records(keys: list[bytes], rows: Array, outcome: Outcome) -> list[tuple[bytes, float | None, float, str | None]]:
+def _records(
+    keys: list[bytes], rows: Array, outcome: Outcome
+) -> list[tuple[bytes, float | None, float, str | None]]:
     seconds, error = outcome.seconds / len(rows), outcome.error or "not finite"
     return [
         (keys[row], value, seconds, None) if math.isfinite(value) else (keys[row], None, seconds, error)

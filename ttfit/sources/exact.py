@@ -56,7 +56,9 @@ def _polynomial_model(domain: Domain, wagon: Callable[[int, float], Array], degr
         raise InputError("an exact model needs numeric axes on a linear scale")
     basis, unit = Polynomials(degree), chebyshev_points(degree + 1)
     inverse = np.linalg.inv(basis.design(unit))
-    cores = [inverse @ np.stack([wagon(k, x) for x in axis.from_unit(unit)], 1) for k, axis in enumerate(domain)]
+    cores = [
+        inverse @ np.stack([wagon(k, x) for x in axis.from_unit(unit)], 1) for k, axis in enumerate(domain)
+    ]
     cores[0] = cores[0][:1]
     cores[-1] = cores[-1][:, :, -1:]
     return Model(TensorTrain(cores), domain, [basis] * len(domain))

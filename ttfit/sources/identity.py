@@ -45,7 +45,9 @@ def _module_files(module: str, folder: Path) -> Iterator[Path]:
     """A module's file, wherever it is installed, and what it imports from its own package or from `folder`."""
     for root in (folder, *map(Path, sys.path)):
         if files := _resolve(module, root):
-            return _with_imports(files, [folder, root], within=None if root == folder else module.split(".")[0])
+            return _with_imports(
+                files, [folder, root], within=None if root == folder else module.split(".")[0]
+            )
     return iter(())
 
 

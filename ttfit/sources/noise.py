@@ -25,7 +25,9 @@ class Noise:
         if self.gaussian or self.relative:
             from scipy.special import ndtri
 
-            values = values + np.hypot(self.gaussian, self.relative * values) * ndtri(shares(points, self.seed))
+            values = values + np.hypot(self.gaussian, self.relative * values) * ndtri(
+                shares(points, self.seed)
+            )
         return np.round(values / self.round) * self.round if self.round else values
 
 

@@ -18,12 +18,16 @@ EXECUTOR_TASKS = 4_096
 class Pool:
     """`submit(points)` gives a future outcome; at most `capacity` should be pending."""
 
-    def __init__(self, simulator: Simulator, workers: int, executor: Executor | None, timeout: float | None) -> None:
+    def __init__(
+        self, simulator: Simulator, workers: int, executor: Executor | None, timeout: float | None
+    ) -> None:
         self._simulator, self._executor, self._timeout = simulator, executor, timeout
         self._isolated = timeout is not None or not isinstance(simulator, PythonFunction)
         self.inline = executor is None and workers == 1 and not self._isolated
         self.capacity = workers if executor is None else EXECUTOR_TASKS
-        self._workers = [] if self.inline or executor else [Worker(simulator, timeout) for _ in range(workers)]
+        self._workers = (
+            [] if self.inline or executor else [Worker(simulator, timeout) for _ in range(workers)]
+        )
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         for worker in self._workers:
             self._idle.put(worker)

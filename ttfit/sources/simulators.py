@@ -53,12 +53,16 @@ class PythonFunction:
         import numpy as np
 
         if self.vectorized:
-            return _numbers(self.function(points), len(points), f"{self}, given points of shape {points.shape},")
+            return _numbers(
+                self.function(points), len(points), f"{self}, given points of shape {points.shape},"
+            )
         (point,) = points
         if self.names is not None:
             value = self.function(**dict(zip(self.names, point)))
         else:
-            value = self.function(np.array(point, dtype=object if any(isinstance(x, str) for x in point) else float))
+            value = self.function(
+                np.array(point, dtype=object if any(isinstance(x, str) for x in point) else float)
+            )
         return _numbers(math.nan if value is None else value, 1, f"{self}, given one point,")
 
 
@@ -72,7 +76,11 @@ def _numbers(result: Any, count: int, who: str) -> Any:
     try:
         if result is None or np.iscomplexobj(result):
             raise TypeError
-        values = np.ma.filled(result.astype(float), np.nan) if np.ma.isMA(result) else np.array(result, dtype=float)
+        values = (
+            np.ma.filled(result.astype(float), np.nan)
+            if np.ma.isMA(result)
+            else np.array(result, dtype=float)
+        )
     except (TypeError, ValueError):
         raise InputError(f"{who} must return real numbers, not {result!r:.80}") from None
     if values.shape not in ((count,), (count, 1)) and (count, values.shape) != (1, ()):
@@ -166,19 +174,27 @@ class Command:
 
     def taking(self, names: Sequence[str]) -> "Command":
         """The command for axes of these names, once its placeholders are known to match them."""
-        used = [match[1] for word in self.words for match in _PLACEHOLDER.finditer(word) if match[1] is not None]
+        used = [
+            match[1] for word in self.words for match in _PLACEHOLDER.finditer(word) if match[1] is not None
+        ]
         for name in used:
             if self.batch:
-                raise InputError(f"a batch command reads its points from standard input, so {{{name}}} has no value")
+                raise InputError(
+                    f"a batch command reads its points from standard input, so {{{name}}} has no value"
+                )
             if name not in names:
-                raise InputError(f"no axis is named {name!r}; {suggestion(name, names)} (write {{{{ for a brace)")
+                raise InputError(
+                    f"no axis is named {name!r}; {suggestion(name, names)} (write {{{{ for a brace)"
+                )
         if not self.batch and (unused := [name for name in names if name not in used]):
             raise InputError(f"the command never receives {unused[0]!r}; add {{{unused[0]}}} to it")
         return replace(self, names=tuple(names), folder=Path(self.folder).resolve())
 
     def arguments(self, point: Sequence[Any]) -> list[str]:
         texts = dict(zip(self.names, map(as_text, point)))
-        return [_PLACEHOLDER.sub(lambda m: m[0][0] if m[1] is None else texts[m[1]], word) for word in self.words]
+        return [
+            _PLACEHOLDER.sub(lambda m: m[0][0] if m[1] is None else texts[m[1]], word) for word in self.words
+        ]
 
     def run(self, points: Sequence[Sequence[Any]]) -> list[float]:
         table = io.StringIO()
@@ -188,19 +204,27 @@ class Command:
         # A file, unlike a pipe, needs no memory and is not held open by a child left in the background.
         with tempfile.TemporaryFile() as output:
             try:
-                status = subprocess.run(arguments, cwd=self.folder, input=table.getvalue().encode(), stdout=output)
+                status = subprocess.run(
+                    arguments, cwd=self.folder, input=table.getvalue().encode(), stdout=output
+                )
             except OSError as error:
                 raise Failure(f"{shlex.join(arguments)} could not start: {error.strerror}") from None
             output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_TAIL - 256 * len(points), 0))
-            lines = [line.strip() for line in output.read().decode(errors="replace").splitlines() if line.strip()]
+            lines = [
+                line.strip() for line in output.read().decode(errors="replace").splitlines() if line.strip()
+            ]
         printed = "\n".join(lines[-5:])[-500:]
         if status.returncode:
             raise Failure(f"{shlex.join(arguments)} ended with status {status.returncode}\n{printed}".strip())
         values = [parse_number(line) for line in lines[-len(points) - bool(self.batch) :]]
         if self.batch and len(values) > len(points) and values.pop(0) is not None:
-            raise Failure(f"{shlex.join(arguments)} printed more numbers than the {len(points)} points it was given")
+            raise Failure(
+                f"{shlex.join(arguments)} printed more numbers than the {len(points)} points it was given"
+            )
         if len(values) < len(points) or None in values:
-            raise Failure(f"{shlex.join(arguments)} did not end its output with one number a point:\n{printed}")
+            raise Failure(
+                f"{shlex.join(arguments)} did not end its output with one number a point:\n{printed}"
+            )
         return [value for value in values if value is not None]
 
 

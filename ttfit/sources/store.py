@@ -21,6 +21,7 @@ from ttfit.files import write_csv
 from ttfit.model.domain import Domain
 from ttfit.tensor.linalg import Array
 
+STORE_NAME = "evaluations.sqlite"
 APPLICATION_ID = int.from_bytes(b"ttft")
 VERSION = 1
 LOCK_WAIT_SECONDS = 120
@@ -60,7 +61,9 @@ class Store:
             if database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
                 raise InputError(f"{self.path} is not a ttfit store; it was left as it is")
             if (version := database.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
-                raise InputError(f"{self.path} has format version {version}, and this ttfit reads {VERSION}; upgrade ttfit")
+                raise InputError(
+                    f"{self.path} has format version {version}, and this ttfit reads {VERSION}; upgrade ttfit"
+                )
             if (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise sqlite3.DatabaseError(" ".join(verdict.split()))
 
@@ -98,10 +101,18 @@ class Store:
         axes = json.dumps([[name, axis.categorical] for name, axis in zip(domain.names, domain)])
         labels = [(_code(str(v)), v) for axis in domain if axis.categorical for v in axis.values or ()]
         with self.transaction() as database:
-            row = database.execute("SELECT simulator FROM fingerprints WHERE fingerprint = ?", [fingerprint]).fetchone()
-            others = row is None and database.execute("SELECT 1 FROM evaluations WHERE value NOT NULL").fetchone()
+            row = database.execute(
+                "SELECT simulator FROM fingerprints WHERE fingerprint = ?", [fingerprint]
+            ).fetchone()
+            others = (
+                row is None and database.execute("SELECT 1 FROM evaluations WHERE value NOT NULL").fetchone()
+            )
             if row is None:
-                row = [database.execute("INSERT INTO simulators VALUES (NULL, ?, ?)", [description, axes]).lastrowid]
+                row = [
+                    database.execute(
+                        "INSERT INTO simulators VALUES (NULL, ?, ?)", [description, axes]
+                    ).lastrowid
+                ]
                 database.execute("INSERT INTO fingerprints VALUES (?, ?)", [fingerprint, row[0]])
             database.executemany("INSERT OR IGNORE INTO labels VALUES (?, ?)", labels)
         return Ledger(self, row[0], domain, changed=bool(others))
@@ -109,10 +120,14 @@ class Store:
     def export(self, stream: IO[str]) -> None:
         """Every attempt as CSV: the simulator's number, the point, the value, the duration and any error."""
         with self.transaction("DEFERRED") as database:
-            axes = {key: json.loads(text) for key, text in database.execute("SELECT id, axes FROM simulators")}
+            axes = {
+                key: json.loads(text) for key, text in database.execute("SELECT id, axes FROM simulators")
+            }
             labels = dict(database.execute("SELECT code, label FROM labels"))
             # Read whole, so that a slow reader of the CSV does not lock out a running job.
-            stored = database.execute("SELECT simulator, point, value, seconds, error FROM evaluations").fetchall()
+            stored = database.execute(
+                "SELECT simulator, point, value, seconds, error FROM evaluations"
+            ).fetchall()
         names = list(dict.fromkeys(name for listed in axes.values() for name, _ in listed))
 
         def rows() -> Iterator[list[object]]:
@@ -154,11 +169,15 @@ class Ledger:
     def add(self, rows: Sequence[tuple[bytes, float | None, float, str | None]]) -> None:
         """Commit (point, value, seconds, error) rows."""
         with self._store.transaction() as database:
-            database.executemany(f"INSERT INTO evaluations VALUES (NULL, {self._simulator:d}, ?, ?, ?, ?)", rows)
+            database.executemany(
+                f"INSERT INTO evaluations VALUES (NULL, {self._simulator:d}, ?, ?, ?, ?)", rows
+            )
 
     def also_known_as(self, fingerprint: str) -> None:
         with self._store.transaction() as database:
-            database.execute("INSERT OR IGNORE INTO fingerprints VALUES (?, ?)", [fingerprint, self._simulator])
+            database.execute(
+                "INSERT OR IGNORE INTO fingerprints VALUES (?, ?)", [fingerprint, self._simulator]
+            )
 
 
 def _code(label: str) -> float:

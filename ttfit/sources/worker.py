@@ -92,7 +92,11 @@ class Worker:
             if self._link.poll(self._timeout):
                 outcome: Outcome = self._receive()
                 clean = outcome.error is None and all(map(math.isfinite, outcome.values))
-                return outcome if clean else outcome._replace(error=self._with_log(outcome.error or "not finite"))
+                return (
+                    outcome
+                    if clean
+                    else outcome._replace(error=self._with_log(outcome.error or "not finite"))
+                )
             error = f"no result within the timeout of {self._timeout:g} s"
         except (EOFError, OSError):
             error = "the process that evaluated it crashed"

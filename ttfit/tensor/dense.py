@@ -15,7 +15,9 @@ from ttfit.tensor.threads import chunks, serial_blas, spread
 from ttfit.tensor.train import Ranks, TensorTrain, bond_ranks, real_array, require_tolerances
 
 
-def tt_svd(tensor: ArrayLike, *, rtol: float = 0.0, atol: float = 0.0, ranks: Ranks | None = None) -> TensorTrain:
+def tt_svd(
+    tensor: ArrayLike, *, rtol: float = 0.0, atol: float = 0.0, ranks: Ranks | None = None
+) -> TensorTrain:
     """The train within max(rtol·norm, atol) of a dense tensor, by one truncated SVD a bond."""
     require_tolerances(rtol, atol)
     dense = _finite(tensor, "the tensor")

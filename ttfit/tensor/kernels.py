@@ -4,12 +4,15 @@ Import this module inside the function that needs it: loading numba takes a few 
 Unsigned indices spare numba its test for negative ones, which would stop loops from vectorising.
 """
 
+from typing import Any
+
+import numba
 import numpy as np
-from numba import njit, uint64
 
 from ttfit.tensor.linalg import Array
 
-compiled = njit(cache=True, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+uint64: Any = numba.uint64
+compiled = numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
 BLOCK = 128
 LANES = 4
 
@@ -32,7 +35,7 @@ def entries(table: Array, layout: Array, shape: Array, indices: Array, out: Arra
             for axis in range(uint64(len(shape))):
                 outside |= uint64(indices[uint64(start) + p, axis]) >= uint64(shape[axis])
             if outside:
-                return start + np.int64(p)
+                return start + numba.int64(p)
         for k in range(len(layout)):
             offset, first, end = uint64(layout[k, 0]), uint64(layout[k, 1]), uint64(layout[k, 2])
             rank, padded = uint64(layout[k, 3]), uint64(layout[k, 4])

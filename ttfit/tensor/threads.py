@@ -78,5 +78,10 @@ def spread(task: Callable[[Item], Result], items: Iterable[Item], worthwhile: bo
     return [task(item) for item in items]
 
 
+def totals(results: Iterable[Iterable[Any]]) -> list[Any]:
+    """The sums of the pieces' first results, of their second ones, and so on, always in the same order."""
+    return [sum(column[1:], column[0]) for column in zip(*results)]
+
+
 def chunks(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]

@@ -74,7 +74,7 @@ class TensorTrain:
         out = np.empty(len(rows))
 
         def evaluate(part: slice) -> None:
-            block = np.require(rows[part], np.int64, "CW")
+            block = np.require(rows[part], np.int64, ["C", "W"])
             if (bad := kernels.entries(table, layout, shape, block, out[part])) >= 0:
                 raise InputError(f"index {block[bad].tolist()} is outside the shape {self.shape}")
 
@@ -242,7 +242,7 @@ def along(indices: Array, axis: int, nodes: Array) -> Array:
 def require_tolerances(rtol: float | None, atol: float | None) -> None:
     for name, value in (("rtol", rtol), ("atol", atol)):
         if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
-            raise InputError(f"{name} must be a number that is zero or positive, not {value!r}")
+            raise InputError(f"{name} must be a number that is zero or positive, not {value!r}", name)
 
 
 def bond_ranks(ranks: Ranks | None, shape: Sequence[int]) -> list[int]:
@@ -252,7 +252,7 @@ def bond_ranks(ranks: Ranks | None, shape: Sequence[int]) -> list[int]:
         inner = [2**31] * bonds
     else:
         given = np.asarray(ranks)
-        inner = [limits.whole_number("a rank", rank, 1, limits.RANK) for rank in given.ravel().tolist()]
+        inner = [limits.whole_number("ranks", rank, 1, limits.RANK) for rank in given.ravel().tolist()]
         if given.ndim == 0:
             inner *= bonds
         elif len(inner) == bonds + 2 and inner[0] == inner[-1] == 1:
@@ -260,7 +260,8 @@ def bond_ranks(ranks: Ranks | None, shape: Sequence[int]) -> list[int]:
         elif len(inner) != bonds:
             raise InputError(
                 f"{len(shape)} variables need {bonds} ranks, or {bonds + 2} with 1 at both ends;"
-                f" {len(inner)} were given"
+                f" {len(inner)} were given",
+                "ranks",
             )
     result = [1, *inner, 1]
     for k in range(1, bonds + 1):

@@ -1,0 +1,133 @@
+"""The least and greatest value of a model.
+
+On a fine grid, a train's value is (vector of a prefix)·(vector of a suffix), so one matrix product tries
+every pairing of a few hundred of each. Sweeps keep the best prefix for each suffix and for each node,
+which is dynamic programming where variables interact only with neighbours, and a broad search elsewhere.
+The best few grid points are then polished between the nodes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ttfit.analysis.sensitivity import curve_points
+from ttfit.model.model import Model
+from ttfit.tensor import gauge
+from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import serial_blas
+
+BEAM = 160
+SWEEPS = 4
+POLISHED = 5
+
+
+class Extreme(NamedTuple):
+    x: Array  # (d,), in the caller's order; of objects if some axis has categories
+    value: float
+
+
+def minimize(model: Model) -> Extreme:
+    """The least value of the model over its domain. The search is global, though it proves nothing."""
+    return _extreme(model, 1.0)
+
+
+def maximize(model: Model) -> Extreme:
+    return _extreme(model, -1.0)
+
+
+def _extreme(model: Model, sign: float) -> Extreme:
+    nodes = []
+    for k, pieces in zip(model.order, model.pieces):
+        own = model.axes[k].nodes
+        fine = curve_points(
+            model, k, min(max(33, 3 * pieces.table[0, 0].size + 1), 129) if len(own) < 33 else 2
+        )
+        nodes.append(np.unique(np.r_[own, fine]))
+    with serial_blas():
+        values = model.sampled([model.axes[k].to_unit(x) for k, x in zip(model.order, nodes)]) * sign
+        indices = _search(values.cores)
+        points = np.stack([x[column] for x, column in zip(nodes, indices.T)], axis=1)[
+            :, np.argsort(model.order)
+        ]
+        scale = (values - model.mean() * sign).rms() or 1.0
+        starts = points[: POLISHED if len(nodes) <= 50 else 2]
+        points = np.vstack([starts, [_polished(model, sign / scale, point) for point in starts]])
+    found = model.evaluate(points)
+    best = int(np.argmin(sign * found))
+    return Extreme(model.axes.decode(points[[best]])[0], float(found[best]))
+
+
+def _search(cores: list[Array]) -> Array:
+    """Indices of low entries that lie well apart, the lowest first."""
+    rng = np.random.default_rng(0)
+    suffixes = [np.ones((1, 1))]
+    for core in cores[:0:-1]:
+        picked = core[:, rng.integers(core.shape[1], size=BEAM)]
+        suffixes.insert(
+            0, np.einsum("amb,mb->ma", picked, np.broadcast_to(suffixes[0], (BEAM, core.shape[2])))
+        )
+    found, lows = [], []
+    for sweep in range(SWEEPS):
+        vectors, prefixes = [np.ones((1, 1))], np.zeros((1, 0), dtype=int)
+        for core, ends in zip(cores, suffixes):
+            opened = gauge.from_left(vectors[-1], core).reshape(-1, core.shape[2])
+            kept = _promising(opened @ ends.T, core.shape[1])
+            prefixes = np.column_stack([prefixes[kept // core.shape[1]], kept % core.shape[1]])
+            vectors.append(opened[kept])
+        found.append(prefixes[:, ::-1] if sweep % 2 else prefixes)
+        lows.append(vectors[-1][:, 0])
+        cores, suffixes = gauge.mirrored(cores), vectors[-2::-1]
+    ranked = np.vstack(found)[np.argsort(np.concatenate(lows))]
+    chosen = [ranked[0]]
+    for row in ranked:
+        if len(chosen) < POLISHED and np.abs(np.array(chosen) - row).max(axis=1).min() > 3:
+            chosen.append(row)
+    return np.array(chosen)
+
+
+def _promising(values: Array, nodes: int) -> Array:
+    """Rows of values (prefixes × nodes, suffixes) to keep: the best overall, for each node, for each suffix."""
+    lowest = values.min(axis=1)
+    by_node = lowest.reshape(-1, nodes).argmin(axis=0) * nodes + np.arange(nodes)
+    groups = (np.arange(len(values)), by_node, np.unique(values.argmin(axis=0)))
+    return np.unique(np.concatenate([rows[np.argsort(lowest[rows])[: BEAM // 2]] for rows in groups]))
+
+
+def _polished(model: Model, factor: float, start: Array) -> Array:
+    from scipy.optimize import minimize as descend
+
+    free = [
+        k for k, axis in enumerate(model.axes) if not axis.categorical and axis.bounds[0] < axis.bounds[1]
+    ]
+    if not free:
+        return start
+    low, high = np.array([model.axes[k].bounds for k in free]).T
+
+    def points(shares: Array) -> Array:
+        result = np.tile(start, (len(shares), 1))
+        result[:, free] = np.clip(low + shares * (high - low), low, high)
+        return result
+
+    def slopes(shares: Array) -> Array:
+        return factor * model.evaluate(points(shares), gradient=True)[:, free] * (high - low)
+
+    def objective(shares: Array) -> tuple[float, Array]:
+        return factor * model.evaluate(points(shares[None]))[0], slopes(shares[None])[0]
+
+    options = {"ftol": 1e-15, "gtol": 1e-12, "maxiter": 400}
+    shares = (start[free] - low) / (high - low)
+    shares = descend(
+        objective, shares, jac=True, method="L-BFGS-B", bounds=[(0, 1)] * len(free), options=options
+    ).x
+    # Near the bottom, values drown in rounding long before slopes do; Newton steps use only slopes.
+    for _ in range(3):
+        inner = np.flatnonzero((shares > 1e-5) & (shares < 1 - 1e-5))
+        nudges = 1e-6 * np.eye(len(free))[inner]
+        hessian = (slopes(shares + nudges) - slopes(shares - nudges))[:, inner] / 2e-6
+        value, slope = objective(shares)
+        trial = shares.copy()
+        trial[inner] = np.clip(shares[inner] - np.linalg.lstsq(hessian, slope[inner], rcond=1e-9)[0], 0, 1)
+        if objective(trial)[0] > value + 1e-13 * (1 + abs(value)):
+            break
+        shares = trial
+    return points(shares[None])[0]

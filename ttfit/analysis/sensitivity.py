@@ -1,0 +1,140 @@
+"""Sobol indices and main effects, from the cores.
+
+Inputs are independent, each with its axis's own measure. Split each core into its mean and the centred
+rest, G = M + C. The ANOVA term of a set of variables is the train with C on that set and M elsewhere, so
+its variance is a short contraction.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ttfit.model.model import Model
+from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import serial_blas
+from ttfit.tensor.train import TensorTrain
+
+MEASURE = (
+    "independent inputs: uniform on each interval (in the logarithm on a logarithmic one), with equal weight"
+    " on each node of a grid and on each category"
+)
+CURVE_POINTS = 101
+
+
+@dataclass(frozen=True)
+class Sobol:
+    """Shares of the variance, in the caller's order of variables. All are zero for a constant model."""
+
+    names: list[str]
+    first: Array  # (d,): each variable alone
+    total: Array  # (d,): with all its interactions
+    pairs: Array  # (d, d): each pair's interaction alone; symmetric, with a zero diagonal
+    measure: str = MEASURE
+
+
+class Effect(NamedTuple):
+    """The mean of the model with one variable fixed at each of `x`."""
+
+    name: str
+    x: Array
+    mean: Array
+
+
+def sobol(model: Model) -> Sobol:
+    size = len(model.axes)
+    first, total, pairs = np.zeros(size), np.zeros(size), np.zeros((size, size))
+    values, weights = model.weighted()
+    roots, mean = [np.sqrt(w)[:, None] for w in weights], model.mean()
+    # Centred, orthogonalised and of unit variance, so that no index is a small difference of large sums.
+    scaled = TensorTrain(core * root for core, root in zip((values - mean).cores, roots))
+    if (deviation := scaled.norm()) > 1e-14 * abs(mean):
+        with serial_blas():
+            _fill((scaled / deviation).round().cores, roots, first, total, pairs)
+    back = np.argsort(model.order)
+    return Sobol(model.axes.names, first[back], total[back], (pairs + pairs.T)[np.ix_(back, back)])
+
+
+def _fill(cores: list[Array], roots: list[Array], first: Array, total: Array, pairs: Array) -> None:
+    means = [(core * root).sum(axis=1) for core, root in zip(cores, roots)]
+    centred = [core - mean[:, None] * root for core, mean, root in zip(cores, means, roots)]
+    lefts, rights = _mean_sides(means)
+    left_grams, right_grams = [np.ones((1, 1))], [np.ones((1, 1))]
+    for head, tail in zip(cores[:-1], cores[:0:-1]):
+        left_grams.append(_carried(left_grams[-1], head))
+        right_grams.insert(0, _carried(right_grams[0], tail.transpose(2, 1, 0)))
+    open_grams = np.empty((0, 1, 1))  # for each earlier variable: it centred, the others at their means
+    for k, core in enumerate(centred):
+        closing = core @ rights[k]
+        pairs[:k, k] = np.einsum("iab,ab->i", open_grams, closing @ closing.T)
+        first[k] = np.sum((lefts[k] @ closing) ** 2)
+        total[k] = np.vdot(_carried(left_grams[k], core), right_grams[k])
+        opening = _carried(np.outer(lefts[k], lefts[k]), core)
+        open_grams = np.concatenate([means[k].T @ open_grams @ means[k], opening[None]])
+    np.maximum(pairs, 0, out=pairs)
+    np.maximum(total, first, out=total)
+
+
+def _carried(gram: Array, core: Array) -> Array:
+    return np.tensordot(np.tensordot(gram, core, 1), core, ((0, 1), (0, 1)))
+
+
+def _mean_sides(means: list[Array]) -> tuple[list[Array], list[Array]]:
+    lefts, rights = [np.ones(1)], [np.ones(1)]
+    for head, tail in zip(means[:-1], means[:0:-1]):
+        lefts.append(lefts[-1] @ head)
+        rights.insert(0, tail @ rights[0])
+    return lefts, rights
+
+
+def _mean_cores(model: Model) -> list[Array]:
+    values, weights = model.weighted()
+    return [w @ core for core, w in zip(values.cores, weights)]
+
+
+def curve_points(model: Model, k: int, count: int = CURVE_POINTS) -> Array:
+    """Coordinates along axis k at which to draw or search."""
+    axis = model.axes[k]
+    return (
+        axis.nodes if axis.categorical or len(axis.nodes) == 1 else axis.from_unit(np.linspace(-1, 1, count))
+    )
+
+
+def main_effects(model: Model) -> list[Effect]:
+    """For each variable, the model's mean over all the others."""
+    effects = {}
+    for k, pieces, left, right in zip(model.order, model.pieces, *_mean_sides(_mean_cores(model))):
+        axis, x = model.axes[k], curve_points(model, k)
+        curve = left @ (pieces.at(axis.to_unit(x)) @ right)
+        effects[k] = Effect(model.axes.names[k], np.array(axis.values) if axis.categorical else x, curve)
+    return [effects[k] for k in sorted(effects)]
+
+
+def pair_effect(model: Model, first: int, second: int, count: int = 41) -> Array:
+    """The model's mean over all other variables, on the `curve_points` of two."""
+    cores = [
+        pieces.at(model.axes[k].to_unit(curve_points(model, k, count)))
+        if k in (first, second)
+        else mean[:, None]
+        for k, pieces, mean in zip(model.order, model.pieces, _mean_cores(model))
+    ]
+    table = np.ones((1, 1))
+    for core in cores:
+        table = (table @ core.reshape(len(core), -1)).reshape(-1, core.shape[2])
+    early, late = sorted((first, second), key=model.order.index)
+    table = table.reshape(len(curve_points(model, early, count)), -1)
+    return table if late == second else table.T
+
+
+def linear_misfit(model: Model) -> float:
+    """The root mean square error of the best linear approximation, with a constant for each category."""
+    values, weights = model.weighted()
+    explained, mean = 0.0, model.mean()
+    for k, core, w, rule, left, right in zip(
+        model.order, values.cores, weights, model.rules(), *_mean_sides(_mean_cores(model))
+    ):
+        curve, unit = left @ (core @ right) - mean, rule[0] - w @ rule[0]
+        explained += (
+            w @ curve**2 if model.axes[k].categorical else (w @ (curve * unit)) ** 2 / (w @ unit**2 or 1.0)
+        )
+    return float(np.sqrt(max(model.variance() - explained, 0.0)))

@@ -1,0 +1,232 @@
+"""The commands. Each imports its work when it runs, so that --help needs no NumPy."""
+
+import signal
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import ttfit
+from ttfit.errors import InputError, PoorFitWarning, TTFitError
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config; `ttfit init` writes one.")]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.npz.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where results go.  [default: results/<name>]")]
+Set = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a config key; repeatable.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON, and nothing else.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what the job needs, and evaluate nothing.")]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Print only problems.")]
+Workers = Annotated[int, typer.Option(metavar="N", help="Evaluate in N local processes.")]
+Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Evaluate on this Dask scheduler.")]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
+Decimal = Annotated[
+    str | None, typer.Option(metavar="MARK", help="The decimal mark, where a table leaves it open.")
+]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"ttfit {ttfit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Tensor-train models of noisy, expensive functions of many variables.
+
+    Exit status: 0 done, 1 the run failed, 2 bad input, 3 a tolerance or an `expect` was missed.
+    """
+
+
+def _request(source: Path, out: Path | None, overrides: list[str] | None, *options: Any, **table: Any) -> Any:
+    from ttfit.app.experiment import Request
+
+    return Request(source, out, overrides or (), *options, table=table)  # type: ignore[misc]
+
+
+@app.command()
+def init(path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("ttfit.yaml")) -> None:
+    """Write a commented config to start from."""
+    from ttfit.files import replacing
+
+    path = path / "ttfit.yaml" if path.is_dir() else path
+    if path.exists():
+        raise InputError(f"{path} exists already, and was left as it is")
+    with replacing(path) as stream:
+        stream.write(
+            (Path(__file__).parent / "starter.yaml")
+            .read_text(encoding="utf-8")
+            .replace("THIS_FILE", path.name)
+        )
+    print(f"Wrote {path}. Edit it, then run: ttfit fit {path}")
+
+
+@app.command()
+def fit(
+    source: Annotated[
+        Path, typer.Argument(metavar="CONFIG|TABLE", help="A YAML config, or a CSV, text or xlsx table.")
+    ],
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The table's column to model: a name, or a number from 1."),
+    ] = None,
+    inputs: Annotated[
+        str | None, typer.Option(metavar="A,B,C", help="The input columns.  [default: all others]")
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=KIND", help="Treat a column as continuous, log, grid or category."),
+    ] = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    out: Out = None,
+    overrides: Set = None,
+    workers: Workers = 1,
+    dask: Dask = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+    dry_run: DryRun = False,
+) -> None:
+    """The best model that a budget buys, or that a table allows."""
+    from ttfit.app.run import run
+
+    if any("=" not in item for item in column or ()):
+        raise InputError("--column needs NAME=KIND, such as --column batch=category")
+    kinds = dict(item.rsplit("=", 1) for item in column or ())
+    table = {"target": target, "inputs": inputs, "columns": kinds, "sheet": sheet, "decimal": decimal}
+    raise typer.Exit(
+        run("fit", _request(source, out, overrides, workers, dask, as_json, quiet, dry_run, **table))
+    )
+
+
+def _add_solver(method: str, summary: str) -> None:
+    @app.command(method, help=summary)
+    def solve(
+        config: Config,
+        out: Out = None,
+        overrides: Set = None,
+        workers: Workers = 1,
+        dask: Dask = None,
+        as_json: Json = False,
+        quiet: Quiet = False,
+        dry_run: DryRun = False,
+    ) -> None:
+        from ttfit.app.run import run
+
+        raise typer.Exit(
+            run(method, _request(config, out, overrides, workers, dask, as_json, quiet, dry_run))
+        )
+
+
+_add_solver("svd", "TT-SVD, for a grid small enough to hold, or a .npy array.")
+_add_solver("cross", "TT-cross, at given ranks or to a tolerance.")
+_add_solver("als", "A cross start, then least squares on random fibers.")
+
+
+@app.command("eval")
+def evaluate(
+    config: Config,
+    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Score this model alone.")] = None,
+    points: Annotated[
+        int | None, typer.Option(metavar="N", help="Random points.  [default: 200 for a simulator]")
+    ] = None,
+    out: Out = None,
+    overrides: Set = None,
+    workers: Workers = 1,
+    dask: Dask = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Score an experiment's saved models against its function."""
+    from ttfit.app.scoring import score
+
+    raise typer.Exit(
+        score(_request(config, out, overrides, workers, dask, as_json, quiet, dry_run), model, points)
+    )
+
+
+@app.command()
+def plot(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="FOLDER...", help="Result folders; each gets a panel.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .png, .pdf or .svg file.")],
+    x: Annotated[
+        str | None, typer.Option("--x", metavar="COLUMN", help="evaluations, fibers or seconds.")
+    ] = None,
+) -> None:
+    """Draw error curves in one figure."""
+    from ttfit.app.plots import plot_folders
+
+    plot_folders(folders, out, x)
+
+
+@app.command()
+def predict(
+    model: ModelFile,
+    table: Annotated[
+        Path, typer.Argument(metavar="TABLE", help="Rows of inputs; columns are matched by name.")
+    ],
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+) -> None:
+    """Print a table as CSV with prediction, std and outside added."""
+    from ttfit.app.predict import predict
+
+    predict(model, table, sheet, decimal)
+
+
+@app.command()
+def analyze(
+    model: ModelFile,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the files go.  [default: beside the model]")
+    ] = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Moments, sensitivities and extremes, with a report."""
+    from ttfit.app.analyze import analyze
+
+    analyze(model, out, as_json, quiet)
+
+
+@app.command()
+def export(
+    store: Annotated[Path, typer.Argument(metavar="STORE", help="An evaluations.sqlite, or its folder.")],
+) -> None:
+    """Print every stored evaluation as CSV."""
+    from contextlib import closing
+
+    from ttfit.sources.store import STORE_NAME, Store
+
+    with closing(Store(store / STORE_NAME if store.is_dir() else store, create=False)) as opened:
+        opened.export(sys.stdout)
+
+
+def main() -> None:
+    # A batch system ends a job with SIGTERM; that should save the model as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    warnings.simplefilter("ignore", PoorFitWarning)  # the summary says it
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app()
+    except (TTFitError, MemoryError, OSError) as error:
+        from ttfit.app.terminal import say
+
+        say(f"ttfit: {'out of memory: ' * isinstance(error, MemoryError)}{error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

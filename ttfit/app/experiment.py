@@ -1,0 +1,216 @@
+"""A config turned into things that run: axes, a function, its noise and its known truth."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ttfit import limits
+from ttfit.analysis.error import exact_error
+from ttfit.app import config as keys
+from ttfit.app.document import Document
+from ttfit.errors import InputError
+from ttfit.jobs import Settings, generator, make_data_job, make_job
+from ttfit.model.axis import Axis
+from ttfit.model.domain import Domain
+from ttfit.model.file import load
+from ttfit.model.model import Model
+from ttfit.solvers.result import Function, Job
+from ttfit.sources.array import DenseArray
+from ttfit.sources.builtins import Builtin, builtin
+from ttfit.sources.evaluator import Evaluator
+from ttfit.sources.noise import Noise
+from ttfit.sources.simulators import Command, PythonSource
+from ttfit.sources.store import STORE_NAME
+from ttfit.sources.table import Measurements, Table, measurements
+from ttfit.tensor.linalg import Array, rms
+
+TRUTH_POINTS = 20_000
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the command line asked for. `table` holds the options that describe a table."""
+
+    source: Path
+    out: Path | None = None
+    overrides: Sequence[str] = ()
+    workers: int = 1
+    dask: str | None = None
+    as_json: bool = False
+    quiet: bool = False
+    dry_run: bool = False
+    table: dict[str, Any] = field(default_factory=dict)
+
+
+class Experiment:
+    """Making one checks the config, and evaluates and writes nothing."""
+
+    def __init__(self, request: Request, executor: Executor | None = None) -> None:
+        self.request = request
+        self.folder = request.out or Path("results") / request.source.stem
+        self._base = request.source.parent
+        self.document = _document(request)
+        self.config = keys.validated(self.document)
+        self.notes: list[str] = []
+        self.evaluator: Evaluator | None = None
+        self.builtin: Builtin | None = None
+        self.table: Measurements | None = None
+        source = self.config.function
+        with self.document.blaming("function"):
+            generator(self.config.seed)
+            if isinstance(source, keys.TableKeys) and not source.table.lower().endswith(".npy"):
+                self.table = self._measurements(source)
+                return
+            function, options = self._source(source)
+            stored = (
+                isinstance(source, keys.SimulatorKeys) if self.config.store is None else self.config.store
+            )
+            store = self.folder / STORE_NAME if stored else None
+            self.evaluator = Evaluator(
+                function, self.domain, workers=request.workers, executor=executor, store=store, **options
+            )
+
+    def _axes(self, usual: Domain | None = None) -> Domain:
+        grid = self.config.grid
+        with self.document.blaming("grid"):
+            if isinstance(grid, list):
+                return Domain(self._axis(axis.model_dump(), k) for k, axis in enumerate(grid))
+            if grid is None or (usual is None and grid.dimensions is None):
+                if usual is None:
+                    raise InputError("grid must list the axes, or give their dimensions and range")
+                return usual
+            shared = grid.model_dump(exclude={"dimensions"}, exclude_none=True)
+            if usual is None:
+                return Domain(
+                    [Axis(**shared)] * limits.whole_number("dimensions", grid.dimensions, 1, limits.VARIABLES)
+                )
+            return Domain(
+                Axis(**{"name": axis.name, "range": None if grid.values else axis.range, **shared})
+                for axis in usual
+            )
+
+    def _axis(self, fields: dict[str, Any], position: int) -> Axis:
+        with self.document.blaming("grid", position):
+            return Axis(**fields)
+
+    def _source(self, source: keys.FunctionKeys) -> tuple[Any, dict[str, Any]]:
+        grid = self.config.grid
+        if isinstance(source, keys.BuiltinKeys):
+            asked = len(grid) if isinstance(grid, list) else (grid and grid.dimensions) or source.dimensions
+            self.builtin = builtin(**{**source.model_dump(exclude_none=True), "dimensions": asked})
+            self.domain = self._axes(self.builtin.axes)
+            if any(axis.categorical for axis in self.domain):
+                raise InputError(f"{source.name} takes numbers, not categories", "grid")
+            return self.builtin, {}
+        if isinstance(source, keys.TableKeys | keys.ArrayKeys):
+            path = self._base / (source.array if isinstance(source, keys.ArrayKeys) else source.table)
+            array = DenseArray(path, None if grid is None else self._axes())
+            self.domain = array.axes
+            return lambda points: array(self.domain.encode(points)), {}
+        self.domain = self._axes()
+        options = {
+            "timeout": source.timeout,
+            "retries": source.retries,
+            "version": source.version or self.config.version,
+        }
+        if isinstance(source, keys.PythonKeys):
+            return PythonSource(source.python, self._base), {"vectorized": source.vectorized, **options}
+        return Command(source.command, self._base, source.batch or None), options
+
+    def _measurements(self, source: keys.TableKeys) -> Measurements:
+        if source.target is None:
+            raise InputError(
+                f"say which column of {source.table} to model, with --target (in a config, target)"
+            )
+        inputs = source.inputs
+        if isinstance(self.config.grid, list) and not inputs:
+            inputs = [axis.name for axis in self.config.grid if axis.name] or None
+        table = Table(
+            self._base / source.table, [source.target, *(inputs or ())], source.sheet, source.decimal
+        )
+        found = measurements(table, source.target, inputs, source.columns)
+        self.notes += found.notes
+        return found
+
+    def function(self, points: Array) -> Array:
+        """What solvers see: the evaluator's values with the config's noise."""
+        assert self.evaluator is not None
+        return self.noisy(points, self.evaluator(points))
+
+    def noisy(self, points: Array, values: Array) -> Array:
+        noise = self.config.noise
+        return (
+            values
+            if noise is None
+            else Noise(**noise.model_dump(), seed=self.config.seed).added(points, values)
+        )
+
+    def job(self, method: str) -> Job:
+        config = self.config
+        with self.document.blaming("start"):
+            start = load(self._base / config.start) if config.start else None
+        names = ("ranks", "fibers", "sweeps", "degree", "budget", "rtol", "atol", "seed")
+        settings = Settings(**{name: getattr(config, name) for name in names}, start=start)
+        with self.document.blaming():
+            if self.table is None:
+                return make_job(method, self.function, self.domain, settings)
+            if method != "fit":
+                raise InputError(
+                    f"{method} chooses its own points, so it cannot use a table; use fit", "function"
+                )
+            axes: Any = self.table.kinds
+            if config.grid is not None:
+                given = self._axes()
+                axes = {**axes, **dict(zip(given.names, given))} if given.named else given
+            job = make_data_job(
+                self.table.columns, self.table.values, axes, None, settings, self.table.failed
+            )
+            self.domain = job.domain
+            return job
+
+    def exact(self) -> Model | None:
+        if (
+            self.builtin is None
+            or self.builtin.exact is None
+            or any(axis.scale == "log" for axis in self.domain)
+        ):
+            return None
+        return self.builtin.exact(self.domain)
+
+    def true_error(self) -> Callable[[Model], float] | None:
+        """The error against a built-in: exact where its train is known, else at random points."""
+        truth: Function | None = self.builtin
+        if truth is None:
+            return None
+        exact = self.exact()
+        points = self.domain.sample(generator(self.config.seed, 3), TRUTH_POINTS)
+        with np.errstate(all="ignore"):
+            values = truth(points)
+        return lambda model: (
+            exact_error(model, exact)
+            if exact and model.order == exact.order
+            else rms(values - model.evaluate(points))
+        )
+
+    def resolved(self) -> dict[str, Any]:
+        return self.config.model_dump(exclude_none=True)
+
+
+def _document(request: Request) -> Document:
+    source, options = request.source, {key: value for key, value in request.table.items() if value}
+    if source.suffix.lower() in (".yaml", ".yml", ".json") or not (options or source.suffix):
+        document = Document.read(source)
+        if options and isinstance(document.content.get("function"), dict):
+            document.content["function"].update(options)
+        elif options:
+            raise InputError(f"--{next(iter(options))} applies to a table, and {source} names none")
+    else:
+        document = Document(str(source))
+        document.content["function"] = {"table": source.name, **options}
+    for assignment in request.overrides:
+        document.override(assignment)
+    return document

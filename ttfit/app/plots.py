@@ -1,0 +1,108 @@
+"""Error curves from result folders, and the style that all figures share."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib
+import matplotlib.ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ttfit import limits
+from ttfit.errors import InputError
+from ttfit.files import read_text, replacing
+
+COLOURS = {"als": "#1f5fa8", "fit": "#c8501e", "cross": "#5d8a3a", "svd": "#7a5aa6"}
+FORMATS = ("png", "pdf", "svg")
+_STYLE = {
+    "text.parse_math": False,  # a $ in a user's name is a dollar
+    "axes.formatter.use_mathtext": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#e6e6e6",
+    "axes.axisbelow": True,
+    "font.size": 9,
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ttfit",
+}
+Curve = list[dict[str, float]]
+
+
+@contextmanager
+def figure(width: float, height: float) -> Iterator[Figure]:
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        yield Figure(figsize=(width, height), layout="constrained")
+
+
+def log_axes(panel: Axes, which: str) -> None:
+    """Logarithmic axes with plain labels, since the usual ones are written as mathematics."""
+    for name in which:
+        panel.set(**{f"{name}scale": "log"})
+        axis = panel.xaxis if name == "x" else panel.yaxis
+        low, high = axis.get_view_interval()
+        if high < 150 * low:
+            axis.set_major_locator(matplotlib.ticker.LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter(lambda value, _: f"{value:,.0f}" if 1 <= value < 1e7 else f"{value:g}")
+        axis.set_minor_formatter(
+            (lambda value, _: f"{value:.4g}") if high < 3 * low else (lambda value, _: "")
+        )
+
+
+def plot_folders(folders: Sequence[Path], out: Path, x: str | None) -> None:
+    """One panel a folder, one line a command."""
+    if (kind := out.suffix.lower().lstrip(".")) not in FORMATS:
+        raise InputError(f"--out must end in one of {', '.join(FORMATS)}, not {out.name!r}")
+    if x not in (None, "evaluations", "fibers", "seconds"):
+        raise InputError(f"--x must be evaluations, fibers or seconds, not {x!r}")
+    panels = [_curves(folder) for folder in folders]
+    x = x or ("fibers" if all(list(curves) == ["als"] for curves in panels) else "evaluations")
+    with figure(6.4, 0.4 + 2.5 * len(panels)) as drawing:
+        for panel, folder, curves in zip(drawing.subplots(len(panels), squeeze=False)[:, 0], folders, panels):
+            _draw(panel, curves, x, folder)
+        with replacing(out, binary=True) as stream:
+            drawing.savefig(stream, format=kind, dpi=130)
+    print(out)
+
+
+def _curves(folder: Path) -> dict[str, Curve]:
+    curves = {}
+    for path in sorted([*folder.glob("curve.csv"), *folder.glob("*/curve.csv")]):
+        try:
+            rows = csv.DictReader(io.StringIO(read_text(path, limits.TABLE_BYTES)))
+            curves[path.resolve().parent.name] = [
+                {key: float(text) for key, text in row.items() if text} for row in rows
+            ]
+        except (ValueError, TypeError, csv.Error) as error:
+            raise InputError(f"{path} is not a curve that ttfit wrote: {error}") from error
+    if not curves:
+        raise InputError(f"{folder} holds no curve.csv; run svd, cross, als or fit first")
+    return curves
+
+
+def _draw(panel: Axes, curves: dict[str, Curve], x: str, folder: Path) -> None:
+    measures = set()
+    for name, rows in curves.items():
+        measure = next(
+            (m for m in ("true_error", "holdout_error", "train_error") if any(m in row for row in rows)), ""
+        )
+        # The last row at each position is that stage's result. Zero has no place on a logarithmic scale.
+        points = {row[x]: max(row[measure], 1e-17) for row in rows if x in row and measure in row}
+        if points:
+            measures.add(measure.replace("_", " "))
+            panel.plot(
+                list(points), list(points.values()), "o-", markersize=4, color=COLOURS.get(name), label=name
+            )
+            end = list(points.items())[-1]
+            panel.annotate(f"{end[1]:.3g}", end, xytext=(0, 7), textcoords="offset points", ha="center")
+    if not measures:
+        raise InputError(f"no curve in {folder} has {x}")
+    log_axes(panel, "xy" if x == "evaluations" else "y")
+    label = "random fibers a dimension (0: the cross alone)" if x == "fibers" else x
+    panel.set(xlabel=label, ylabel=" / ".join(sorted(measures)))
+    panel.set_title(folder.resolve().name.replace("_", " "), loc="left", fontweight="bold")
+    panel.legend()

@@ -1,0 +1,190 @@
+"""Running one solver on an experiment, and writing its curve, summary and model."""
+
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import ttfit
+from ttfit.app.experiment import Experiment, Request
+from ttfit.app.progress import Progress
+from ttfit.app.terminal import printable, say
+from ttfit.errors import InputError
+from ttfit.files import replacing, strict_json, write_csv
+from ttfit.jobs import run_job, with_counts
+from ttfit.model.file import load
+from ttfit.solvers.result import CURVE_COLUMNS, Fit, Plan, Step, Stop, conclude
+from ttfit.sources.pool import dask_executor
+
+MISSED, INTERRUPTED = 3, 130
+
+
+@contextmanager
+def opened(request: Request) -> Iterator[Experiment]:
+    with dask_executor(request.dask) if request.dask and not request.dry_run else nullcontext() as executor:
+        yield Experiment(request, executor)
+
+
+def run(method: str, request: Request) -> int:
+    """Returns the exit status."""
+    with opened(request) as experiment:
+        job = experiment.job(method)
+        folder = experiment.folder / method
+        require_writable(folder)
+        if not request.quiet and experiment.table:
+            listed = [
+                f"{name}: {axis.describe()}" for name, axis in zip(experiment.domain.names, experiment.domain)
+            ]
+            say(
+                "\n  ".join(
+                    [
+                        f"modelling {experiment.table.target} on (change a kind with --column NAME=KIND)",
+                        *listed,
+                        *experiment.notes,
+                    ]
+                )
+            )
+        if request.dry_run:
+            return show_plan(job.plan(), request)
+        best: list[Step] = []
+        history: list[Step] = []
+        with Progress(method, job.plan(), experiment.evaluator, request.quiet) as progress:
+
+            def watch(step: Step) -> None:
+                best[:] = [min([step, *best], key=lambda kept: kept.holdout_error or 0.0)]
+                history.append(replace(step, model=None))
+                progress.step(step)
+
+            try:
+                fit = run_job(job, experiment.evaluator, watch, experiment.true_error())
+            except KeyboardInterrupt:
+                if not best:
+                    raise
+                fit = conclude(
+                    best[0],
+                    history,
+                    Stop(
+                        "interrupted",
+                        "Interrupted; this is the best model so far. Run the same command to go on.",
+                    ),
+                )
+                fit = with_counts(fit, experiment.evaluator) if experiment.evaluator else fit
+    summary = _summary(method, fit, experiment)
+    _write(folder, fit, summary, experiment)
+    if request.as_json:
+        print(strict_json(summary), end="")
+    elif not request.quiet:
+        print(printable(_in_words(summary, folder, experiment)))
+    complaints = [fit.stop] if fit.missed or ((request.as_json or request.quiet) and fit.poor) else []
+    for complaint in complaints + summary["missed_expectations"]:
+        say(f"ttfit: {complaint}")
+    if fit.reason == "interrupted":
+        return INTERRUPTED
+    return MISSED if fit.missed or summary["missed_expectations"] else 0
+
+
+def require_writable(folder: Path) -> None:
+    """Find out before paying for evaluations that their results could not be saved."""
+    existing = next(
+        place for place in (folder.absolute(), *folder.absolute().parents) if os.path.exists(place)
+    )
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise InputError(f"cannot write results to {folder}: {existing} is not a writable folder")
+
+
+def show_plan(plan: Plan, request: Request) -> int:
+    if request.as_json:
+        print(
+            strict_json(
+                {"evaluations": plan.evaluations, "exact": plan.exact, "memory_bytes": int(plan.memory)}
+            ),
+            end="",
+        )
+    else:
+        print(
+            f"evaluations: {'' if plan.exact else 'about '}{plan.evaluations:,}\nmemory: about {plan.memory / 1e6:,.0f} MB"
+        )
+    return 0
+
+
+def _summary(method: str, fit: Fit, experiment: Experiment) -> dict[str, Any]:
+    evaluator, record = experiment.evaluator, fit.model.record
+    summary = {
+        "command": method,
+        **{name: record.get(name, fit.seconds) for name in CURVE_COLUMNS},
+        "ranks": fit.ranks,
+        "order": [experiment.domain.names[k] for k in fit.model.order],
+        "noise": fit.noise,
+        "noise_model": record.get("noise_model"),
+        "stop": fit.stop,
+        "reason": fit.reason,
+        "poor": fit.poor,
+        "new_evaluations": fit.new_evaluations,
+        "reused_evaluations": evaluator.counts.reused if evaluator else 0,
+        "failed_evaluations": fit.failed_evaluations,
+        "outliers": 0 if fit.outliers is None else len(fit.outliers),
+    }
+    missed = [
+        f"expected {key} at most {bound:g}, but it is {'unknown' if summary[key] is None else format(summary[key], '.4g')}"
+        for key, bound in experiment.config.expect.items()
+        if summary[key] is None or not summary[key] <= bound
+    ]
+    return summary | {
+        "missed_expectations": missed,
+        "axes": [
+            {**axis.as_dict(), "name": name} for name, axis in zip(experiment.domain.names, experiment.domain)
+        ],
+        "config": experiment.resolved(),
+        "versions": {"ttfit": ttfit.__version__, "python": platform.python_version()}
+        | {name: version(name) for name in ("numpy", "scipy", "numba")},
+    }
+
+
+def _write(folder: Path, fit: Fit, summary: dict[str, Any], experiment: Experiment) -> None:
+    model, path = fit.model, folder / "model.npz"
+    if fit.reason == "interrupted" and _holds_finished_model(path):
+        # A finished model is worth more than the part of a run that would replace it.
+        shutil.copyfile(path, folder / "model.previous.npz")
+    target = {"target": experiment.table.target} if experiment.table else {}
+    model.annotated(model.log_std, model.record | target).save(path)
+    with replacing(folder / "curve.csv") as stream:
+        write_csv(stream, CURVE_COLUMNS, (list(step.row().values()) for step in fit.history))
+    if fit.outliers is not None and len(fit.outliers):
+        with replacing(folder / "outliers.csv") as stream:
+            write_csv(stream, model.axes.names, fit.outliers.tolist())
+    else:
+        (folder / "outliers.csv").unlink(missing_ok=True)
+    with replacing(folder / "summary.json") as stream:
+        stream.write(strict_json(summary))
+
+
+def _holds_finished_model(path: Path) -> bool:
+    try:
+        return load(path).record.get("reason") != "interrupted"
+    except InputError:
+        return False
+
+
+def _in_words(summary: dict[str, Any], folder: Path, experiment: Experiment) -> str:
+    evaluator, counts = experiment.evaluator, f"{summary['evaluations']:,}"
+    if evaluator:
+        counts += (
+            " ({new_evaluations:,} new, {reused_evaluations:,} reused, {failed_evaluations:,} failed)".format(
+                **summary
+            )
+        )
+    rows = {"evaluations" if evaluator else "rows": counts, "ranks": " ".join(map(str, summary["ranks"]))}
+    for key in ("train_error", "holdout_error", "true_error", "noise"):
+        if summary[key] is not None:
+            rows[key.replace("_", " ")] = f"{summary[key]:.4g}"
+    if evaluator and summary["failed_evaluations"]:
+        rows["last failure"] = (evaluator.last_error or "").replace("\n", "\n" + " " * 15)
+    if evaluator and evaluator.ledger and evaluator.ledger.changed:
+        rows["store"] = "the simulator changed, so its earlier values were kept but not used"
+    rows |= {"stop": summary["stop"], "saved in": str(folder)}
+    return "\n".join(f"{name:<14} {text}" for name, text in rows.items())

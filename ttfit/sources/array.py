@@ -1,0 +1,32 @@
+"""A dense array in a .npy file, as a function of its indices."""
+
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from ttfit.errors import InputError
+from ttfit.model.axis import Axis
+from ttfit.model.domain import Domain
+from ttfit.tensor.linalg import Array
+
+
+class DenseArray:
+    """The file is mapped, not read, so a cross touches only the entries that it needs."""
+
+    def __init__(self, path: Path, domain: Domain | None = None) -> None:
+        try:
+            self._array = np.lib.format.open_memmap(path, mode="r")
+        except (OSError, ValueError, SyntaxError, TokenError) as error:
+            raise InputError(f"{path} is not a readable .npy array of numbers: {error}") from error
+        shape = self._array.shape
+        if self._array.dtype.kind not in "fiub" or not shape or not self._array.size:
+            raise InputError(f"{path} must hold real numbers, not {self._array.dtype} of shape {shape}")
+        self.axes = domain or Domain(Axis(range=(0, size - 1), points=size) for size in shape)
+        if (nodes := tuple(len(axis.nodes) for axis in self.axes)) != shape:
+            raise InputError(f"{path} has shape {shape}, but the grid has {nodes} nodes", "grid")
+
+    def __call__(self, coordinates: Array) -> Array:
+        indices = [np.searchsorted(axis.nodes, column) for axis, column in zip(self.axes, coordinates.T)]
+        values = np.asarray(self._array[tuple(indices)], dtype=float)
+        return np.where(np.isfinite(values), values, np.nan)

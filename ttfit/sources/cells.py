@@ -1,0 +1,69 @@
+"""Numbers as people write them in a table's cells."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+MISSING = {"", "na", "n/a", "n.a.", "nan", "null", "none", "missing", "failed", "-", "--", "—", "–", "?", "."}
+
+_NUMBER = re.compile(
+    r"(?P<sign>[-+−]?)\s*(?P<currency>[$€£]?)\s*(?P<digits>\d[\d.,]*(?:['’\s]\d{3}[\d.,]*)*|[.,]\d+)"
+    r"(?:[eEdD](?P<exponent>[-+−]?\d+))?\s*(?P<suffix>[%$€£]?)"
+)
+_GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(?:\{mark}\d{{2,3}})*\{mark}\d{{3}}") for mark in ".,"}
+_OTHER = {".": ",", ",": "."}
+
+
+class Reading(NamedTuple):
+    """A cell's value if the decimal mark is a point, and if it is a comma; None where it cannot be."""
+
+    point: float | None
+    comma: float | None
+
+    @property
+    def numeric(self) -> bool:
+        return self != (None, None)
+
+    def using(self, mark: str) -> float | None:
+        return self.point if mark == "." else self.comma
+
+
+def read_cell(text: str) -> Reading:
+    if not (match := _NUMBER.fullmatch(text.strip())):
+        return Reading(None, None)
+    digits = re.sub(r"['’\s]", "", match["digits"])
+
+    def value(mark: str) -> float | None:
+        whole, _, fraction = digits.partition(mark)
+        other = _OTHER[mark]
+        if other in fraction or mark in fraction or (other in whole and not _GROUPED[other].fullmatch(whole)):
+            return None
+        plain = f"{match['sign']}{whole.replace(other, '')}.{fraction}e{match['exponent'] or 0}"
+        return float(plain.replace("−", "-")) / (100 if match["suffix"] == "%" else 1)
+
+    return Reading(value("."), value(","))
+
+
+def is_missing(text: str) -> bool:
+    """Empty, a word for that, infinite, or a spreadsheet's error such as #DIV/0!."""
+    text = text.strip().casefold()
+    return (
+        text in MISSING
+        or text.lstrip("+-") in ("inf", "infinity", "nan")
+        or bool(re.fullmatch(r"#.+[!?]|#n/a", text))
+    )
+
+
+def marks_shown(readings: Iterable[Reading]) -> set[str]:
+    """The decimal marks that some cell can only be read with."""
+    return {
+        "." if point is not None else "," for point, comma in readings if (point is None) != (comma is None)
+    }
+
+
+def as_cell(value: object) -> str:
+    """A spreadsheet's cell as text that reads back exactly, whatever the table's decimal mark."""
+    if isinstance(value, float):
+        return "" if math.isnan(value) else repr(value).removesuffix(".0")
+    return "" if value is None else str(value)
