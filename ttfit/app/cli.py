@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import ttfit
+from ttfit.app.terminal import say
 from ttfit.errors import InputError, PoorFitWarning, TTFitError
 
 app = typer.Typer(
@@ -217,16 +218,20 @@ def export(
         opened.export(sys.stdout)
 
 
+def run(arguments: list[str] | None = None) -> None:
+    """Run one command, and exit with its status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", PoorFitWarning)  # the summary says it
+            app(arguments)
+    except (TTFitError, MemoryError, OSError) as error:
+        say(f"ttfit: {'out of memory: ' * isinstance(error, MemoryError)}{error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
 def main() -> None:
     # A batch system ends a job with SIGTERM; that should save the model as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    warnings.simplefilter("ignore", PoorFitWarning)  # the summary says it
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    try:
-        app()
-    except (TTFitError, MemoryError, OSError) as error:
-        from ttfit.app.terminal import say
-
-        say(f"ttfit: {'out of memory: ' * isinstance(error, MemoryError)}{error}")
-        sys.exit(2 if isinstance(error, InputError) else 1)
+    # Results are UTF-8 whatever the locale, like every file that ttfit writes.
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    run()

@@ -43,7 +43,9 @@ def _shape(value: Any) -> str:
 Whole = Annotated[int, BeforeValidator(_whole)]
 Size = Annotated[float, Field(ge=0)]
 Word = Annotated[str, BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)]
-Counts = Annotated[Annotated[Whole, Tag("<one>")] | Annotated[list[Whole], Tag("<list>")], Discriminator(_shape)]
+Counts = Annotated[
+    Annotated[Whole, Tag("<one>")] | Annotated[list[Whole], Tag("<list>")], Discriminator(_shape)
+]
 
 
 class Section(BaseModel):

@@ -39,6 +39,9 @@ def predict(model_file: Path, table_file: Path, sheet: str | None, decimal: str 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow([*(inert(f"{name} (input)" if name in ADDED else name) for name in table.names), *ADDED])
     numeric = {k: column for k, column in zip(positions, columns.values()) if column.dtype != object}
+    for k in set(range(len(table.names))) - set(positions):
+        with suppress(InputError):
+            numeric |= {k: table.numbers(k)} if table.is_numeric(k) else {}
     for part in chunks(len(coordinates), 50_000):
         echoed = [
             _echoed(table.cells[part, k].tolist(), numeric[k][part] if k in numeric else None)
@@ -70,10 +73,9 @@ def _positions(model: Model, table: Table) -> list[int]:
 
 def _echoed(cells: list[str], numbers: np.ndarray | None) -> list[str]:
     """Plain numbers as they came; other numbers in plain form; text made safe for a spreadsheet."""
+    if numbers is None:
+        return [inert(cell.strip()) for cell in cells]
     with suppress(ValueError):
-        parsed = np.array(cells, dtype=float)
-        if numbers is None or np.array_equal(parsed, numbers):
+        if np.array_equal(np.array(cells, dtype=float), numbers):
             return cells
-    return (
-        [inert(cell.strip()) for cell in cells] if numbers is None else list(map(as_cell, numbers.tolist()))
-    )
+    return [as_cell(number) or inert(cell.strip()) for cell, number in zip(cells, numbers.tolist())]

@@ -74,11 +74,15 @@ class Blend:
     def predict(self, data: Data) -> Array:
         return self.weights @ self._predictions(data)
 
+    def own_variance(self, data: Data) -> Array:
+        return self.weights @ np.array(
+            [sum(part.variance(data) for part in member.parts) for member in self.members]
+        )
+
     def variance(self, data: Data) -> Array:
         """Each member's own uncertainty, and their disagreement."""
-        own = np.array([sum(part.variance(data) for part in member.parts) for member in self.members])
         predictions = self._predictions(data)
-        return self.weights @ (own + (predictions - self.weights @ predictions) ** 2)
+        return self.own_variance(data) + self.weights @ (predictions - self.weights @ predictions) ** 2
 
     def train(self) -> TensorTrain:
         """The coefficients of the features, in `order`."""

@@ -16,9 +16,10 @@ from ttfit.errors import InputError, TTFitError
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
 from ttfit.solvers.cross_pass import pass_cost
-from ttfit.solvers.grid import BudgetSpent, Meter
+from ttfit.solvers.grid import BudgetSpent, Grid, Meter
 from ttfit.solvers.holdout import sampled_error
-from ttfit.solvers.result import Plan, Step, Steps, Stop, Tolerance
+from ttfit.solvers.result import POOR_SHARE, Plan, Step, Steps, Stop, Tolerance
+from ttfit.tensor.dense import tt_svd
 from ttfit.tensor.linalg import Array, deviation, rms
 from ttfit.tensor.train import bond_ranks
 
@@ -96,9 +97,14 @@ class BudgetFit:
         points, shape = noise_probe(self.domain, self._probe_rng)
         shape_of_cross = [8 if axis.continuous else len(axis.nodes) for axis in self.domain]
         least = pass_cost(bond_ranks(2, shape_of_cross), shape_of_cross)
-        if self.meter.budget < max(30 * len(points), 2.5 * least) or not self._design.exclude(points).all():
+        if self.meter.budget < max(30 * len(points), 2.5 * least) or len(points) > self.meter.left:
             return math.inf
+        if self._design.will_run_out(self.meter.budget) or self._design.any_taken(points):
+            return math.inf
+        self._design.exclude(points)
         values = self.meter(points)
+        if self._design.finite:
+            self._record(points, values, np.full(len(values), -1))
         return probed_noise(values.reshape(shape))
 
     def _fit_stage(self) -> HeldOut:
@@ -212,22 +218,32 @@ class BudgetFit:
             regression, self._sample, held, self.meter.spent, self._bars_rng, self._known_noise
         )
         yield step
-        if (
-            stop.reason == "budget"
-            and self.meter.left
-            and not self._good_enough(held.residuals, held.observed)
-            and not self.tolerance.requested
-        ):
-            stop = stop._replace(
-                reason="exhausted",
-                sentence="Every point of the grid was evaluated; there are no more to try.",
-            )
-        if not self._sample.values.any():
+        if self._design.exhausted and stop.reason != "precision":
+            sentence = "Every point of the grid was evaluated, so there are no more to try."
+            stop = stop._replace(reason="exhausted", sentence=sentence)
+            # Smoothing beats the values themselves only if they are noisy and the model is sure of itself.
+            sure = (step.noise or 0.0) > 0.7 * held.error and held.error < POOR_SHARE * (stop.spread or 0.0)
+            if (table := self._whole_table(sure)) is not None:
+                yield Step(self.meter.spent, max(table.ranks), train_error=0.0, model=table)
+                return Stop("exhausted", f"{sentence} The model matches them all.")
+        if not self._sample.values.any() and not self._design.exhausted:
             stop = stop._replace(
                 reason="zero",
                 sentence="The function was zero at every point tried; a small region where it is not would have been missed.",
             )
         return self.tolerance.judged(stop, held.error, rms(held.observed))
+
+    def _whole_table(self, only_if_of_low_rank: bool) -> Model | None:
+        """The exact train of a grid that was evaluated whole. Exactly low ranks prove that it has no noise."""
+        shape = Grid(self.domain).shape
+        if len(self._sample) != math.prod(shape):
+            return None
+        train = tt_svd(
+            self._sample.values[np.lexsort(self._sample.coordinates.T[::-1])].reshape(shape), rtol=PRECISION
+        )
+        if only_if_of_low_rank and list(train.ranks) == bond_ranks(None, shape):
+            return None
+        return Model(train, self.domain)
 
     def _interpolation_error(self) -> float:
         if self._interpolant is None:

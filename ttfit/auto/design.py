@@ -36,6 +36,20 @@ class Design:
             if entry_count(grid.shape) <= SMALL_GRID:
                 self._queue = rng.permutation(grid.coordinates(all_indices(grid.shape)))
 
+    @property
+    def finite(self) -> bool:
+        return self._seen is not None
+
+    def will_run_out(self, budget: int) -> bool:
+        return self._queue is not None and len(self._queue) <= budget
+
+    @property
+    def exhausted(self) -> bool:
+        return self.will_run_out(len(self._seen or ()))
+
+    def any_taken(self, coordinates: Array) -> bool:
+        return any(point.tobytes() in (self._seen or ()) for point in coordinates)
+
     def exclude(self, coordinates: Array) -> Array:
         """Note points as taken, and say which of them were still free."""
         if self._seen is None:
@@ -49,8 +63,8 @@ class Design:
     def draw(self, count: int, guide: Regression | None) -> tuple[Array, Array]:
         """Up to `count` new points, fewer if the grid runs out, and the fold of each."""
         points, folds = [np.empty((0, len(self._domain)))], [np.empty(0, dtype=int)]
-        for _ in range(50):
-            if not (missing := count - sum(map(len, folds))):
+        for _ in range(1_000):
+            if not (missing := count - sum(map(len, folds))) or self.exhausted:
                 break
             numbers = self._drawn + np.arange(missing)
             self._drawn += missing

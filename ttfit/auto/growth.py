@@ -35,7 +35,7 @@ class Effort:
 
     def part(self, share: float) -> "Effort":
         """A share of the allowance, which shrinks when little of the whole is left."""
-        return Effort(max(min(share * self._allowed, self.left), share * self._allowed / 4), self)
+        return Effort(max(min(share * self._allowed, self.left), share * self._allowed / 2), self)
 
     def spend(self, work: float) -> None:
         self.left -= work

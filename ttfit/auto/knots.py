@@ -18,6 +18,8 @@ MOST_POINTS = 8_000
 POSITION_COST = 10.0
 LEAST_GAP = 0.06
 LEAST_GAIN = 0.1
+# One stray value near an end looks like a jump, so a jump must gain this much more.
+JUMP_EVIDENCE = 40.0
 
 
 def knotted(data: Data, blend: Blend) -> list[Features]:
@@ -39,8 +41,8 @@ def knotted(data: Data, blend: Blend) -> list[Features]:
     ):
         old = features[axis := blend.order[k]]
         matrix = centre.transpose(1, 0, 2).reshape(centre.shape[1], -1)
-        rough = matrix[2 if old.knots else 4 :]
-        if old.unordered or not ((rough**2).sum(axis=1) > 10 * noise).any():
+        rough = matrix[1 if old.knots else 4 :]
+        if old.unordered or not rough.size or not (old.knots or ((rough**2).sum(axis=1) > 10 * noise).any()):
             continue
         direction = svd(rough)[2][0]
         factor = direction @ pairs(left, right)
@@ -95,7 +97,8 @@ def find_knots(unit: Array, values: Array, weights: Array) -> tuple[list[Knot], 
             spline_cost = float(cost(residual @ residual, basis.shape[1])) + POSITION_COST * len(knots)
             # Knots that huddle, or that gain little, imitate the model's errors rather than the function.
             apart = (np.diff(sorted(knot.position for knot in knots)) > LEAST_GAP).all()
-            if apart and spline_cost < best_cost - LEAST_GAIN * len(unit) * bool(best):
+            margin = LEAST_GAIN * len(unit) if best else JUMP_EVIDENCE * any(knot.jump for knot in knots)
+            if apart and spline_cost < best_cost - margin:
                 best_cost, best = spline_cost, sorted(knots)
             elif len(knots) > len(best) + 1:
                 break
@@ -106,7 +109,7 @@ def _best_knot(
     unit: Array, root: Array, levels: Array, basis: Array, residual: Array, term_cost: float
 ) -> Knot:
     """Scan every gap between points at once: sums over the points to the right of a gap are cumulative."""
-    margin = min(max(3, len(levels) // 50), len(levels) // 4)
+    margin = min(max(8, len(levels) // 50), len(levels) // 4)
     positions = ((levels[1:] + levels[:-1]) / 2)[margin:-margin]
     starts = np.searchsorted(unit, positions)
 

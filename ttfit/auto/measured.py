@@ -57,7 +57,7 @@ class DataFit:
         groups = point_groups(sample.coordinates)
         if groups.max() < 2 * FOLDS:
             groups = np.arange(len(sample))
-        folds = self.rng.permutation(groups.max() + 1)[groups] % FOLDS if len(sample) > 1 else np.array([-1])
+        folds = self.rng.permutation(groups.max() + 1)[groups] % FOLDS
         earlier, fresh, size = self._earlier, self.start is None, FIRST_ROWS
         while 2 * size < len(sample):
             part, held = sample[:size], folds[:size] == 0

@@ -1,6 +1,6 @@
 """From scattered values to a model: the search, inside the loops that settle the noise model and the bases."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,10 @@ from ttfit.tensor.linalg import Array, rms
 
 # A model with this many degrees of freedom a value leaves residuals that are largely its own errors.
 FLEXIBLE = 0.08
+WARY_ROUNDS = 3
+KNOT_ROUNDS = 3
+# Among more values than this, no model can afford to bend to one of them.
+MOST_HIDING = 15_000
 
 
 @dataclass(frozen=True)
@@ -78,78 +82,99 @@ class Regression:
         With `fresh`, other starts and bases are tried too. With `wary`, it begins by distrusting large
         residuals; if `final`, it ends by giving full weight to all of them that are not outliers.
         """
-        effort = Effort(allowed)
-        positions = np.stack([axis.to_unit(x) for axis, x in zip(self.domain, sample.coordinates.T)], axis=1)
         scale = self.scale or float(np.quantile(np.abs(sample.values), 0.9)) or rms(sample.values) or 1.0
-        # Outliers have no weight, but their squares must stay finite.
-        data = Data(
-            self.features, sample.coordinates, np.clip(sample.values, -1e30 * scale, 1e30 * scale) / scale
-        )
-
-        def judged(fitted: Array, freedom: float, wary: bool) -> tuple[NoiseModel, Array]:
-            residuals = (data.values - fitted) * np.sqrt(sample.weights)
-            noise = infer_noise(fitted, residuals, positions, may_grow=freedom < FLEXIBLE * len(sample))
-            return noise, sample.weights * noise.weights(fitted, residuals, wary)
-
-        if self.blend is None:
-            noise, weights = judged(np.full(len(sample), np.median(data.values)), np.inf, wary)
-        else:
-            noise, weights = (
-                judged(self.blend.predict(data), self.blend.freedom, wary)
-                if wary
-                else (self.noise, self.weights(sample))
-            )
-        data = data.having(weights=weights)
-        if self.blend is not None and any(features.knots for features in self.features):
-            # New points place the knots better, and a search would only fit the old misplacement.
-            moved = knotted(
-                data.having(weights=judged(self.blend.predict(data), self.blend.freedom, False)[1]),
-                self.blend,
-            )
-            features = [new if _kinds(new) == _kinds(old) else old for new, old in zip(moved, self.features)]
-            data = Data(features, data.coordinates, data.values, weights)
-        found = search(data, self.start, effort.part(0.6), fresh)
-        for wary_round in (True, True, True, False, False)[0 if wary else 4 : 5 if final else 3]:
-            noise, weights = judged(data.values - found.blend.residuals, found.blend.freedom, wary_round)
-            if (change := _difference(weights, data.weights, found.blend.residuals)) > 0.03:
-                data = data.having(weights=weights)
-                found = search(
-                    data, found.start, effort.part(0.2), fresh and change > 0.5 and effort.left > 0
-                )
-        for _ in range(3 * fresh):
-            # A misplaced jump makes large residuals, so they need their full weight here.
-            trusted = data.having(
-                weights=judged(data.values - found.blend.residuals, found.blend.freedom, False)[1]
-            )
-            if not (better := _with_knots(trusted, found, effort.part(0.3))):
+        work = _Refit(self, sample, scale, Effort(allowed), fresh, wary)
+        for _ in range(WARY_ROUNDS * wary):
+            if not work.reweigh(wary=True):
                 break
-            data, found = better
-            noise = judged(data.values - found.blend.residuals, found.blend.freedom, False)[0]
-        variance = data.noise_variance(found.blend.residuals, found.blend.freedom)
-        error = float(np.sqrt(variance * found.blend.freedom / data.weights.sum()))
-        return replace(
-            self,
-            features=data.features,
-            start=found.start,
-            scale=scale,
-            noise=noise,
-            blend=found.blend,
-            model_error=error,
+        for _ in range(final + (final and wary)):
+            if not work.reweigh(wary=False):
+                break
+        for _ in range(KNOT_ROUNDS * fresh):
+            if not work.try_knots():
+                break
+        data, (blend, start) = work.data, work.found
+        variance = data.noise_variance(blend.residuals, blend.freedom)
+        error = float(np.sqrt(variance * blend.freedom / data.weights.sum()))
+        return Regression(self.domain, data.features, start, scale, work.trusting()[0], blend, error)
+
+
+class _Refit:
+    """The data, with the weights and features so far, and what the search found for them."""
+
+    def __init__(
+        self, earlier: Regression, sample: Sample, scale: float, effort: Effort, fresh: bool, wary: bool
+    ) -> None:
+        self._sample, self._effort, self._fresh = sample, effort, fresh
+        self._positions = np.stack(
+            [axis.to_unit(x) for axis, x in zip(earlier.domain, sample.coordinates.T)], axis=1
         )
+        # Outliers get no weight, but their squares must stay finite.
+        values = np.clip(sample.values, -1e30 * scale, 1e30 * scale) / scale
+        self.data, blend = Data(earlier.features, sample.coordinates, values), earlier.blend
+        residuals = values - (np.median(values) if blend is None else blend.predict(self.data))
+        freedom = np.inf if blend is None else blend.freedom
+        weights = self._judged(residuals, freedom, wary=True)[1] if wary else earlier.weights(sample)
+        self.data = self.data.having(weights=weights)
+        if blend is not None and any(features.knots for features in earlier.features):
+            # New points place the knots better, and a search would only fit the old misplacement.
+            moved = knotted(self.data.having(weights=self._judged(residuals, freedom, wary=False)[1]), blend)
+            features = [
+                new if _kinds(new) == _kinds(old) else old for new, old in zip(moved, earlier.features)
+            ]
+            self.data = Data(features, sample.coordinates, values, weights)
+        self.found = search(self.data, earlier.start, effort.part(0.6), fresh)
 
+    def _judged(
+        self, residuals: Array, freedom: float, wary: bool, inflation: Array | float = 1.0
+    ) -> tuple[NoiseModel, Array]:
+        fitted, given = self.data.values - residuals, self._sample.weights
+        residuals = residuals * np.sqrt(given) * inflation
+        noise = infer_noise(fitted, residuals, self._positions, may_grow=freedom < FLEXIBLE * len(given))
+        return noise, given * noise.weights(fitted, residuals, wary)
 
-def _with_knots(data: Data, found: Found, effort: Effort) -> tuple[Data, Found] | None:
-    """The fit with splines on the axes that have kinks or jumps, if that scores better."""
-    blend = found.blend
-    features = knotted(data, blend)
-    if features == data.features:
-        return None
-    other = Data(features, data.coordinates, data.values, data.weights)
-    moved = list(map(_kinds, features)) == list(map(_kinds, data.features))
-    tried = search(other, found.start if moved else Start(blend.order), effort)
-    if data.score(tried.blend.residuals, tried.blend.freedom) < data.score(blend.residuals, blend.freedom):
-        return other, tried
-    return None
+    def trusting(self) -> tuple[NoiseModel, Array]:
+        """The noise model, and weights that are full for all but outliers."""
+        return self._judged(self.found.blend.residuals, self.found.blend.freedom, wary=False)
+
+    def reweigh(self, wary: bool) -> bool:
+        """Search again if the residuals call for other weights, and say whether they did."""
+        data, (blend, start) = self.data, self.found
+        hidden = False
+        if wary and data.count < MOST_HIDING:
+            # A model can bend to an outlier and so hide it. Its leave-one-out residual still shows it.
+            leverage = (
+                data.weights * blend.own_variance(data) / data.noise_variance(blend.residuals, blend.freedom)
+            )
+            weights = self._judged(blend.residuals, blend.freedom, True, 1 / np.maximum(1 - leverage, 0.01))[
+                1
+            ]
+            hidden = bool(((weights < 0.3 * data.weights) & (leverage > 0.3)).any())
+        else:
+            weights = self._judged(blend.residuals, blend.freedom, wary)[1]
+        change = _difference(weights, data.weights, blend.residuals)
+        if change <= 0.03 and not hidden:
+            return False
+        self.data = data.having(weights=weights)
+        afresh = self._fresh and (hidden or change > 0.5) and self._effort.left > 0
+        self.found = search(self.data, start, self._effort.part(0.2), afresh)
+        return True
+
+    def try_knots(self) -> bool:
+        """Use splines on the axes that have kinks or jumps, if that scores better, and say whether it does."""
+        # A misplaced jump makes large residuals, so they need their full weight here.
+        data, (blend, start) = self.data.having(weights=self.trusting()[1]), self.found
+        if (features := knotted(data, blend)) == data.features:
+            return False
+        other = Data(features, data.coordinates, data.values, data.weights)
+        only_moved = list(map(_kinds, features)) == list(map(_kinds, data.features))
+        tried = search(other, start if only_moved else Start(blend.order), self._effort.part(0.3))
+        if data.score(tried.blend.residuals, tried.blend.freedom) >= data.score(
+            blend.residuals, blend.freedom
+        ):
+            return False
+        self.data, self.found = other, tried
+        return True
 
 
 def _kinds(features: Features) -> list[bool]:

@@ -74,7 +74,9 @@ class Scattered:
             return rows @ rows.T, rows @ (targets[part] - core.ravel() @ rows)
 
         size = max(512, 2**17 // core.size, len(targets) // 64)
-        gram, moments = totals(spread(products, chunks(len(targets), size), len(targets) * core.size**2 > 2e7))
+        gram, moments = totals(
+            spread(products, chunks(len(targets), size), len(targets) * core.size**2 > 2e7)
+        )
         self.work += solve_cost(len(targets), core.size)
         precision, pull = gram / self.noise_variance, moments / self.noise_variance
         unit = 1 / np.maximum(precision.diagonal(), 1e-12 * precision.diagonal().max() + 1e-300).reshape(

@@ -25,7 +25,7 @@ UNDERSTATEMENT = 1.6
 
 def effort_for(count: int, dimensions: int) -> float:
     """The work that a search may spend on so many values. Most finish well short of it."""
-    return 3.0 * (max(count, 50) / 3_000) ** 0.6 * max(1.0, dimensions / 20) + 1e-5 * count
+    return 3.0 * (max(count, 50) / 3_000) ** 0.55 * max(1.0, dimensions / 20) + 1e-5 * count
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,10 @@ class HeldOut:
     @classmethod
     def of(cls, regression: Regression, sample: Sample) -> "HeldOut":
         assert regression.blend is not None
-        sample = sample[regression.weights(sample) > 0]
+        if len(sample):
+            sample = sample[regression.weights(sample) > 0]
+        if not len(sample):
+            return cls(*[np.empty(0)] * 4)
         variances = regression.blend.variance(regression.at(sample.coordinates[:2_000]))
         return cls(sample.values, regression.predict(sample.coordinates), sample.weights, variances)
 
@@ -92,11 +95,13 @@ def final_fit(
 
     `earlier` must not have seen fold 0. A fold of -1 is never held out.
     """
+    if not folds.any():
+        folds = folds - 1  # a single point cannot be spared
     first = earlier.refitted(sample[folds != 0], allowed, fresh)
     held = HeldOut.of(first, sample[folds == 0])
     # Further folds start blank, since `first` has seen them; each costs about as much again.
     for fold in range(1, min(FOLDS, 1 + 3_000 // len(sample) * (len(sample) <= 1_500))):
-        if held.settled or not (folds == fold).any():
+        if held.settled or not 0 < np.count_nonzero(folds == fold) < len(folds):
             break
         blank = Regression.blank(earlier.domain, first.start.order)
         held += HeldOut.of(blank.refitted(sample[folds != fold], allowed / 3), sample[folds == fold])

@@ -74,6 +74,7 @@ class Als:
         if self._own is not None and self._own.shape != shape:
             raise InputError(f"the fibers have lengths {self._own.shape}, but the grid has shape {shape}")
         self._checks = min(CHECKS, max(budget // 20, 1)) * self.evaluable
+        self._untouched = 0
         self._share = math.inf  # parameters a fitted value
         self._continuous = any(axis.continuous for axis in self.tensor.grid.domain)
         self._cross = None if self.start is not None else Cross(self.tensor, self.rng, self.ranks)
@@ -187,6 +188,7 @@ class Als:
         if not any(np.isfinite(block).any() for block in data.values) and self._own is None:
             return
         problem = FiberProblem(data, self.tensor.grid.subspaces)
+        self._untouched = problem.untouched_nodes()
         plain = sweeps(problem, (start / problem.scale).cores)
         iterates: Iterator[list[Array]] = islice(plain, self.sweeps)
         if self.sweeps is None:
@@ -220,6 +222,8 @@ class Als:
 
     def _advice(self) -> str:
         last = self._last
+        if self._untouched:
+            return f"no fiber touches {self._untouched} of the nodes, where the model is only its start."
         if (
             self._share >= 0.9
             or (last.holdout_error or 0) > 2 * (last.train_error or 0) + 1e-10 * self._size()

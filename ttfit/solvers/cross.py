@@ -30,6 +30,7 @@ ROUNDING_LEVEL = 1e-11
 class Pass(NamedTuple):
     error: float
     rank: int
+    capped: bool = True  # the rank limit ended it; with noise above the tolerance, it always does
 
 
 def near_noise(error: float, size: float, noise: float | None) -> bool:
@@ -45,6 +46,8 @@ def stalled(passes: Sequence[Pass], size: float, noise: float | None) -> bool:
     """
     error, rank = min(p.error for p in passes), passes[-1].rank
     patience = 1 if noise is not None and near_noise(error, size, noise) else 2
+    if not passes[-1].capped and error > ROUNDING_LEVEL * size / 100:
+        patience = 5
     if len(passes) <= patience or error < 0.7 * min(p.error for p in passes[:-patience]):
         return False
     if rank <= passes[-1 - patience].rank or error < ROUNDING_LEVEL * size or near_noise(error, size, noise):
@@ -151,7 +154,7 @@ class Cross:
             ranks = [min(rank, self._limit) for rank in self._most]
             train = self.passes.run(strictness * self._target, ranks, hints)
             error = self._accept(train, first=not history)
-            history.append(Pass(error, max(train.ranks)))
+            history.append(Pass(error, max(train.ranks), self.passes.capped))
             goal = max(self._target, PRECISION * self._size)
             hints = self._missed_feature(train) if error <= goal else hints[:0]
             if error <= goal and not len(hints) and self._confirmed(train, goal):
@@ -210,7 +213,7 @@ class Cross:
             return None
         if error < ROUNDING_LEVEL * self._size:
             return Stop("precision", "The error stopped falling at the level of rounding errors.")
-        if noise is not None and error > 30 * noise:
+        if not self.passes.capped or (noise is not None and error > 30 * noise):
             return Stop(
                 "stalled", "Higher ranks no longer lower the error; the function may not be of low rank."
             )
@@ -243,9 +246,9 @@ class Cross:
 
     def _worst_entries(self, train: TensorTrain) -> Array:
         """The checks with the largest errors. They are spent by this, so new ones are drawn."""
-        worst = self.holdout.indices[np.argsort(-np.abs(self.holdout.residuals(train)))[:3]]
+        worst = self.holdout.indices[np.argsort(-np.abs(self.holdout.residuals(train)))[:6]]
         if not self.holdout.exhaustive:
-            self.holdout = Holdout.draw(self.tensor, self.rng, max(self._checks, len(self.holdout.values)))
+            self.holdout = Holdout.draw(self.tensor, self.rng, min(2 * len(self.holdout.values), 4_000))
         return worst
 
     def _nonzero_entry(self) -> Array:

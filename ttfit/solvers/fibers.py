@@ -234,6 +234,14 @@ class FiberProblem:
             )
         ]
 
+    def untouched_nodes(self) -> int:
+        """How many nodes have their own parameters and no value to set them."""
+        return sum(
+            np.count_nonzero(np.diff(before.bounds + after.bounds) + weights.sum(axis=0) == 0)
+            for before, after, weights, space in zip(self.before, self.after, self.weights, self.subspaces)
+            if space is None
+        )
+
     def parameters(self, cores: Sequence[Array]) -> int:
         sizes = [size if space is None else space.shape[1] for size, space in zip(self.shape, self.subspaces)]
         return parameter_count(bond_ranks([core.shape[2] for core in cores[:-1]], sizes), sizes)

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations, islice
 from pathlib import Path
 
 import numpy as np
@@ -153,10 +154,12 @@ def measurements(
         columns[k] = table.numbers(k) if numeric else table.texts(k)
         kind_of[k] = kind if numeric else "category"
     notes: list[str] = []
-    for k in [] if inputs else chosen[::-1]:
-        if reason := _needless(table, k, columns):
-            notes.insert(0, f"{table.names[k]} is not an input: {reason}")
-            del columns[k]
+    # Repeats of one column go first, so that few pairs of columns remain to be tried.
+    for together in () if inputs else (1, 2):
+        for k in list(columns)[::-1]:
+            if reason := _needless(table, k, columns, together):
+                notes.insert(0, f"{table.names[k]} is not an input: {reason}")
+                del columns[k]
     if not columns:
         raise InputError(f"{table.path} has no column to use as an input")
     return Measurements(
@@ -169,20 +172,22 @@ def measurements(
     )
 
 
-def _needless(table: Table, k: int, columns: dict[int, Array]) -> str | None:
+def _needless(table: Table, k: int, columns: dict[int, Array], together: int) -> str | None:
+    """Why column k says nothing new. `together` is how many category columns may jointly determine it."""
     column = columns[k]
     if not any(map(str.strip, table.cells[:, k])):
         return "it is empty"
     if table.header and plain(table.header[k]) in ROW_LABELS and len(set(column.tolist())) == len(column):
         return "it labels the rows"
-    for other, labels in columns.items():
-        if other != k and labels.dtype == object and _decides(table.cells[:, other], table.cells[:, k]):
-            return f"{table.names[other]} already determines it"
+    others = [other for other, labels in columns.items() if other != k and labels.dtype == object]
+    for group in islice(combinations(others, together), 200):
+        if _decides(zip(*(columns[other] for other in group)), table.cells[:, k]):
+            return f"it follows from {' and '.join(table.names[other] for other in group)}"
     return None
 
 
-def _decides(labels: Array, cells: Array) -> bool:
+def _decides(labels: Iterable[object], cells: Array) -> bool:
     """Whether each label, met several times, always comes with the same cell."""
-    seen: dict[str, str] = {}
+    seen: dict[object, str] = {}
     agree = all(seen.setdefault(label, cell) == cell for label, cell in zip(labels, cells))
-    return agree and 4 * len(seen) <= len(labels) and len(set(seen.values())) > 1
+    return agree and 4 * len(seen) <= len(cells) and len(set(seen.values())) > 1

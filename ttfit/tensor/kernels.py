@@ -35,7 +35,7 @@ def entries(table: Array, layout: Array, shape: Array, indices: Array, out: Arra
             for axis in range(uint64(len(shape))):
                 outside |= uint64(indices[uint64(start) + p, axis]) >= uint64(shape[axis])
             if outside:
-                return start + numba.int64(p)
+                return start + int(numba.int64(p))
         for k in range(len(layout)):
             offset, first, end = uint64(layout[k, 0]), uint64(layout[k, 1]), uint64(layout[k, 2])
             rank, padded = uint64(layout[k, 3]), uint64(layout[k, 4])
