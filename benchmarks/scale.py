@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import ttfit
-from benchmarks.common import TTFIT, Row, process, timed
+from benchmarks.common import TTFIT, Row, process, rounded, timed
 from ttfit.tensor.linalg import Array
 
 Task = Callable[[], Any]
@@ -48,7 +48,8 @@ def cross(dimensions: int = 20, nodes: int = 40, rank: int = 4) -> Task:
 
 
 def als(dimensions: int = 20, nodes: int = 40, fibers: int = 500) -> Task:
-    return lambda: ttfit.als(noisy_wave, cube(dimensions, nodes), ranks=4, fibers=fibers)
+    axes = [ttfit.Axis(range=(-2, 2), points=nodes)] * dimensions
+    return lambda: ttfit.als(rounded(ttfit.builtin("rosenbrock", dimensions)), axes, ranks=3, fibers=fibers)
 
 
 def sweep_at_rank_40() -> Task:

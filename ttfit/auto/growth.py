@@ -16,6 +16,7 @@ from ttfit.tensor.train import TensorTrain
 SUPPORT = 3.5
 # A feature is in use from this squared z-score on.
 USED = 6.0
+BREAKTHROUGH = 0.3
 SPARE_FEATURES = 2
 MOST_UNKNOWNS = 2_500
 
@@ -100,9 +101,12 @@ class Grower:
     def tidy(self, cores: Sequence[Array], freedom: float, first: int = 4) -> Trial:
         """Fit and trim until the shapes hold."""
         trial = self.settle(cores, freedom, first)
-        for _ in range(6):
+        for number in range(6):
             trimmed = self._trimmed(trial)
-            if not self.affordable(trimmed):
+            # Shedding ranks is cheap and gains much, so it is done even when effort has run out.
+            if not self.affordable(trimmed) and (
+                number or sum(c.size for c in trimmed) >= sum(c.size for c in cores)
+            ):
                 break
             same = all(
                 a.shape[::2] == b.shape[::2] and a.shape[1] <= b.shape[1]
@@ -160,8 +164,11 @@ class Grower:
             wider = self.widened(trial)
             if not self.affordable(wider):
                 break
-            new = self.tidy(wider, trial.train.freedom)
+            before, new = self.effort.left, self.tidy(wider, trial.train.freedom)
             gain = trial.score - new.score
+            if gain > BREAKTHROUGH and new.score < rival:
+                # Work that pays this well is mostly not counted, so that a search on the right track goes on.
+                self.effort.spend(0.7 * (self.effort.left - before))
             if gain > 0:
                 trial = new
             if (

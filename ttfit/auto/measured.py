@@ -81,7 +81,7 @@ class DataFit:
 
     def _allowed(self, rows: int) -> float:
         """Measurements are dearer than computing, so small tables get a longer search."""
-        return effort_for(rows, len(self.domain)) * (2.5 if rows < 5_000 else 1.0)
+        return effort_for(rows, len(self.domain)) * (2.0 if rows < 5_000 else 1.0)
 
 
 def _linear_error(regression: Regression, sample: Sample, folds: Array) -> float:

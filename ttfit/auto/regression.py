@@ -11,7 +11,7 @@ from ttfit.auto.features import Features
 from ttfit.auto.growth import Effort
 from ttfit.auto.knots import knotted
 from ttfit.auto.noise_model import NoiseModel, infer_noise
-from ttfit.auto.search import Found, Start, search
+from ttfit.auto.search import Start, search
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
 from ttfit.tensor.linalg import Array, rms

@@ -43,8 +43,9 @@ def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Foun
     if data.loss(polynomial.residuals) > EXACT:
         if start.train is not None:
             trains.try_start(
-                start.order, start.train.cores, start.freedom, spare=not start.fitted, anyway=not fresh
+                start.order, start.train.cores, start.freedom, spare=not start.fitted, anyway=True
             )
+            trains.grow_best()
         if fresh or not (start.terms or start.train):
             trains.try_fresh_starts(sparse, order)
     candidates = [polynomial]
@@ -74,6 +75,7 @@ class _Trains:
     def __init__(self, data: Data, effort: Effort, rival: float) -> None:
         self.data, self.effort, self.rival = data, effort, rival
         self.trials: list[Trial] = []
+        self._grown: Trial | None = None
 
     @property
     def best(self) -> Trial:
@@ -100,7 +102,9 @@ class _Trains:
                 self.try_start(order, cores, len(cores), spare=False)
 
     def grow_best(self) -> None:
-        Grower(self.data, self.best.train.order, self.effort, self.trials).grow(self.best, self.rival)
+        if self.best is not self._grown:
+            Grower(self.data, self.best.train.order, self.effort, self.trials).grow(self.best, self.rival)
+            self._grown = self.best
 
     def try_other_order(self, sparse: Sparse) -> None:
         """A fitted train knows of interactions that a few terms do not show."""

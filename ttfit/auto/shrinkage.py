@@ -52,6 +52,8 @@ class Scattered:
     def advance(self, side: Array, k: int, core: Array, forward: bool = True) -> Array:
         return through(side, self.table(k, core), core)
 
+    centred = staticmethod(gauge.centred_first)
+
     @staticmethod
     def split(core: Array) -> tuple[Array, Array]:
         left, values, right = svd(core.reshape(-1, core.shape[2]))

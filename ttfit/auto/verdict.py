@@ -25,7 +25,7 @@ UNDERSTATEMENT = 1.6
 
 def effort_for(count: int, dimensions: int) -> float:
     """The work that a search may spend on so many values. Most finish well short of it."""
-    return 3.0 * (max(count, 50) / 3_000) ** 0.55 * max(1.0, dimensions / 20) + 1e-5 * count
+    return 3.5 * (max(count, 50) / 3_000) ** 0.5 * max(1.0, dimensions / 14) + 1e-5 * count
 
 
 @dataclass(frozen=True)

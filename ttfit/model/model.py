@@ -11,7 +11,7 @@ from ttfit.errors import InputError
 from ttfit.model.basis import Basis, Nodal, Pieces, gauss_points, quadrature
 from ttfit.model.domain import AxesLike, Domain
 from ttfit.tensor.linalg import Array
-from ttfit.tensor.threads import chunks, spread
+from ttfit.tensor.threads import chunks, serial_blas, spread
 from ttfit.tensor.train import TensorTrain
 
 
@@ -82,33 +82,27 @@ class Model:
     def evaluate(self, coordinates: Array, *, clip: bool = True, gradient: bool = False) -> Array:
         """Values or gradients at encoded points."""
         out = np.empty(coordinates.shape if gradient else len(coordinates))
-        backward = [p.table.transpose(1, 0, 2, 3).copy() for p in self.pieces] if gradient else []
-        _ = self.pieces  # built once, before the threads need it
+        pieces = self.pieces
 
         def fill(part: slice) -> None:
             columns = self.axes.confine(coordinates[part], clip, part.start).T.copy()
-            out[part] = self._slopes(columns, backward).T if gradient else self._values(columns)
+            units = [self.axes[k].to_unit(columns[k]) for k in self.order]
+            left = np.ones((1, columns.shape[1]))
+            rights = [left]
+            for position in range(len(units) - 1, 0, -1) if gradient else ():
+                rights.append(pieces[position].mirrored.apply(rights[-1], units[position]))
+            for k, core, unit in zip(self.order, pieces, units):
+                if gradient:
+                    slope = np.einsum("am,am->m", core.apply(left, unit, slope=True), rights.pop())
+                    columns[k] = slope * self.axes[k].unit_slope(columns[k])
+                left = core.apply(left, unit)
+            out[part] = columns.T if gradient else left[0]
 
-        spread(fill, chunks(len(coordinates), 16_384 if len(self.axes) <= 40 else 4_096))
+        with serial_blas():
+            spread(
+                fill, chunks(len(coordinates), 16_384 if len(self.axes) * max(self.ranks) <= 200 else 4_096)
+            )
         return out
-
-    def _values(self, columns: Array) -> Array:
-        state = np.ones((1, columns.shape[1]))
-        for k, pieces in zip(self.order, self.pieces):
-            state = _through(state, pieces, pieces.table, self.axes[k].to_unit(columns[k]))
-        return state[0]
-
-    def _slopes(self, columns: Array, backward: list[Array]) -> Array:
-        units = [self.axes[k].to_unit(columns[k]) for k in self.order]
-        rights = [np.ones((1, columns.shape[1]))]
-        for position in range(len(units) - 1, 0, -1):
-            rights.append(_through(rights[-1], self.pieces[position], backward[position], units[position]))
-        left, slopes = rights[0], np.empty_like(columns)
-        for k, pieces, unit in zip(self.order, self.pieces, units):
-            changed = _through(left, pieces, pieces.table, unit, slope=True)
-            slopes[k] = np.einsum("am,am->m", changed, rights.pop()) * self.axes[k].unit_slope(columns[k])
-            left = _through(left, pieces, pieces.table, unit)
-        return slopes
 
     def sampled(self, units: Sequence[Array]) -> TensorTrain:
         """The values on a product of unit points; points and result are in the train's order."""
@@ -165,11 +159,3 @@ def _clips(outside: str) -> bool:
     if outside not in ("raise", "clip"):
         raise InputError(f"outside must be 'raise' or 'clip', not {outside!r}")
     return outside == "clip"
-
-
-def _through(state: Array, pieces: Pieces, table: Array, unit: Array, slope: bool = False) -> Array:
-    from ttfit.tensor.kernels import through_pieces
-
-    out = np.empty((table.shape[1], len(unit)))
-    through_pieces(state, table, pieces.breaks, unit, slope, out)
-    return out

@@ -13,6 +13,7 @@ from ttfit.model.model import Model
 from ttfit.solvers.cross_pass import CrossPasses, pass_cost
 from ttfit.solvers.grid import BudgetSpent, Tensor
 from ttfit.solvers.holdout import Holdout, between_nodes, sampled_error
+from ttfit.solvers.noise_level import roughness, unfolding_floor
 from ttfit.solvers.result import Plan, Step, Steps, Stop, Tolerance
 from ttfit.tensor.linalg import Array, rms
 from ttfit.tensor.train import Ranks, TensorTrain, bond_ranks, entry_count
@@ -21,6 +22,7 @@ DEFAULT_RTOL = 1e-10
 CHECKS = 200
 FIRST_RANK = 4
 MOST_PASSES = 24
+PATIENT_RANK = 96
 # Without a budget, ranks stop growing where one pass would take this many evaluations.
 DEFAULT_BUDGET = 5_000_000
 PRECISION = 1e-14
@@ -42,7 +44,7 @@ def stalled(passes: Sequence[Pass], size: float, noise: float | None) -> bool:
     """Whether more passes are pointless: the last gained little, and not for want of rank.
 
     A function of high rank also gains nothing until that rank is near. It differs from noise in leaving
-    a residual that is smooth, or as large as the function itself; either earns more patience.
+    an error far above the `noise`, and that earns more patience.
     """
     error, rank = min(p.error for p in passes), passes[-1].rank
     patience = 1 if noise is not None and near_noise(error, size, noise) else 2
@@ -52,7 +54,7 @@ def stalled(passes: Sequence[Pass], size: float, noise: float | None) -> bool:
         return False
     if rank <= passes[-1 - patience].rank or error < ROUNDING_LEVEL * size or near_noise(error, size, noise):
         return True
-    return rank >= (24 if noise is None or error < 30 * noise else 64)
+    return noise is None or error < 30 * noise or rank >= PATIENT_RANK
 
 
 @dataclass
@@ -71,6 +73,7 @@ class Cross:
         self._checks = min(CHECKS, max(self.tensor.meter.budget // 10, 1))
         self._limit = self._first_limit()
         self._cautious = False
+        self._floor: list[float | None] = []
         self._noise: float | None = None
         limits.require_memory("this cross", self.plan().memory)
 
@@ -207,7 +210,13 @@ class Cross:
             return Stop(
                 "ranks", "The cross did what it can at these ranks; the rest is noise or needs higher ones."
             )
-        noise = self._roughness()
+        noise = roughness(self.tensor, self.passes.fibers)
+        if self._floor or (self.passes.capped and not at_ranks and stalled(history, self._size, noise)):
+            # Rough fibers may yet be of low rank. An unfolding tells, for far less than another pass.
+            self._floor = self._floor or [
+                unfolding_floor(self.tensor, self.rng, min(8 * history[-1].rank, PATIENT_RANK))
+            ]
+            noise = min((level for level in (noise, *self._floor) if level is not None), default=None)
         self._cautious = noise is not None and near_noise(error, self._size, noise)
         if at_ranks or (not stalled(history, self._size, noise) and len(history) < MOST_PASSES):
             return None
@@ -285,14 +294,3 @@ class Cross:
             ):
                 found.append(point[0])
         return np.array(found, dtype=np.int64).reshape(-1, len(self.tensor.shape))
-
-    def _roughness(self) -> float | None:
-        """The noise that high differences along the fibers show; None if all are too short to tell."""
-        levels = []
-        for axis, bundles in enumerate(self.passes.fibers):
-            if self.tensor.shape[axis] >= 8:
-                order = min(self.tensor.shape[axis] // 2, 8)
-                differences = np.diff(self.tensor.known_fibers(bundles[-1][:32], axis), order)
-                levels.append(rms(differences) / math.sqrt(math.comb(2 * order, order)))
-        finite = [level for level in levels if math.isfinite(level)]
-        return float(np.median(finite)) if finite else None

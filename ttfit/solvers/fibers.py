@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from ttfit.errors import InputError
 from ttfit.tensor import gauge
+from ttfit.tensor.groups import Groups
 from ttfit.tensor.linalg import Array, rms, solve_positive
 from ttfit.tensor.threads import spread
 from ttfit.tensor.train import bond_ranks, parameter_count, real_array
@@ -80,18 +81,6 @@ class Fibers:
         return [part.reshape(block.shape) for part, block in zip(parts, self.values)]
 
 
-class Groups(NamedTuple):
-    """Fibers sorted by their node on one axis: node i has rows[bounds[i]:bounds[i + 1]]."""
-
-    rows: Array
-    bounds: Array
-
-    @classmethod
-    def of(cls, nodes: Array, size: int, first: int = 0) -> "Groups":
-        bounds = np.concatenate([[0], np.cumsum(np.bincount(nodes, minlength=size))])
-        return cls(np.argsort(nodes.astype(np.min_scalar_type(size)), kind="stable") + first, bounds)
-
-
 class Side(NamedTuple):
     """What the cores on one side of a bond make of each fiber."""
 
@@ -126,7 +115,12 @@ class FiberProblem:
             order, bounds = Groups.of(nodes, size)
             self.uncounted.append(Groups(rows[order], bounds))
 
-    split = staticmethod(gauge.split)
+    centred = staticmethod(gauge.centred_on_average)
+
+    @staticmethod
+    def split(core: Array) -> tuple[Array, Array]:
+        orthogonal, rest = gauge.split(core)
+        return orthogonal * core.shape[1] ** 0.5, rest / core.shape[1] ** 0.5
 
     def edge(self) -> Side:
         return Side(np.ones((self.nodes.shape[1], 1)), np.ones((self.nodes.shape[1], 1)))

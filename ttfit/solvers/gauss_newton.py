@@ -14,15 +14,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ttfit.solvers.fibers import FiberProblem, Groups, as_matrix, outer_rows
+from ttfit.solvers.fibers import FiberProblem, as_matrix, outer_rows
 from ttfit.solvers.sweeps import right_sides
 from ttfit.tensor import gauge
+from ttfit.tensor.groups import Groups
 from ttfit.tensor.linalg import EPSILON, Array
 from ttfit.tensor.threads import spread
 from ttfit.tensor.train import TensorTrain
 
-MOST_STEPS = 40
+FIRST_CG_STEPS = 15
 MOST_CG_STEPS = 120
+ALL_CG_STEPS = 800
 # Converged: what is left to gain is this share of the error that the noise must leave anyway.
 NEGLIGIBLE = 0.004
 # Keeps the preconditioner from magnifying directions that few fibers see.
@@ -42,7 +44,11 @@ class _Half:
         self.slices = [core.transpose(1, 0, 2).copy() for core in cores]
         self.transposed = [core.transpose(1, 2, 0).copy() for core in cores]
         # Each row holds δl then l, so that one product with V stacked on D carries the change.
-        self.joined = [np.hstack([np.zeros_like(vector), vector]) for vector in vectors]
+        self.joined = [np.zeros((len(vector), 2 * vector.shape[1])) for vector in vectors]
+        for joined, vector, rows in zip(self.joined, vectors, own):
+            # Only fibers still ahead are ever used, and memory that is never touched costs nothing.
+            ahead = slice(min(rows.start, own[-1].start), max(rows.stop, own[-1].stop))
+            joined[ahead, vector.shape[1] :] = vector[ahead]
         self.adjoints = [np.empty_like(vector) for vector in vectors]
 
     def forward(self, changes: Sequence[Array]) -> list[Array]:
@@ -72,9 +78,8 @@ class Tangent:
 
     def __init__(self, problem: FiberProblem, cores: Sequence[Array]) -> None:
         self.problem = problem
-        self.v = gauge.centred_first(cores)
-        self.u, exponent = gauge.left_orthogonal(self.v)
-        self.u[-1] = np.ldexp(self.u[-1], exponent)
+        self.v = problem.centred(cores)
+        self.u = gauge.mirrored(problem.centred(gauge.mirrored(cores)))
         lefts, rights = problem.vectors(self.u, True), problem.vectors(self.v, False)
         self.halves = (
             _Half(lefts, self.v, problem.after, problem.own),
@@ -154,7 +159,7 @@ class Tangent:
         if k + 1 == len(self.u):
             return change
         basis = self.u[k].reshape(change.shape)
-        return change - basis @ (basis.T @ change)
+        return change - basis @ (basis.T @ change / self.u[k].shape[1])
 
     def moved(self, change: Array) -> list[Array]:
         """The train plus a change, which has twice its ranks, rounded back."""
@@ -175,11 +180,11 @@ def gauss_newton(problem: FiberProblem, start: Sequence[Array]) -> Iterator[list
     share = min(problem.parameters(cores) / problem.count, 1.0)
     residuals = problem.residuals(cores)
     loss = _squared(residuals)
-    for _ in range(MOST_STEPS):
-        if loss <= problem.count * (4 * EPSILON) ** 2:
-            return
+    allowed, left = FIRST_CG_STEPS, ALL_CG_STEPS
+    while left > 0 and loss > problem.count * (4 * EPSILON) ** 2:
         tangent = Tangent(problem, cores)
-        change = _conjugate_gradients(tangent, residuals, loss, NEGLIGIBLE * share)
+        change, gains = _conjugate_gradients(tangent, residuals, loss, NEGLIGIBLE * share, allowed)
+        left -= len(gains) + 5
         for length in (1.0, 0.5, 0.2, 0.05):
             trial = tangent.moved(length * change)
             residuals = problem.residuals(trial)
@@ -187,19 +192,24 @@ def gauss_newton(problem: FiberProblem, start: Sequence[Array]) -> Iterator[list
                 break
         else:
             return
+        del tangent  # before the next one is built
         cores, loss = trial, loss - gain
         yield cores
-        if gain < 4 * NEGLIGIBLE * share * loss:
+        if gain < 4 * NEGLIGIBLE * share * loss and len(gains) < allowed:
             return
+        # Far from the solution the linear model is wrong, and solving it well is wasted.
+        allowed = min(3 * allowed, MOST_CG_STEPS) if gain > 0.6 * sum(gains) else max(allowed // 2, 8)
 
 
-def _conjugate_gradients(tangent: Tangent, residuals: list[Array], loss: float, negligible: float) -> Array:
-    """Minimise |residuals − J·change|², until five steps together gain a negligible share of the loss."""
+def _conjugate_gradients(
+    tangent: Tangent, residuals: list[Array], loss: float, negligible: float, most: int
+) -> tuple[Array, list[float]]:
+    """Minimise |residuals − J·change|² until five steps gain a negligible share of it. Also each step's gain."""
     gradient = tangent.transpose(residuals)
     change, direction = np.zeros_like(gradient), tangent.precondition(gradient)
     norm = gradient @ direction
     gains: list[float] = []
-    while norm > 0 and len(gains) < MOST_CG_STEPS:
+    while norm > 0 and len(gains) < most:
         image = tangent.apply(direction)
         length = norm / _squared(image)
         change += length * direction
@@ -211,7 +221,7 @@ def _conjugate_gradients(tangent: Tangent, residuals: list[Array], loss: float, 
         descent = tangent.precondition(gradient)
         norm, previous = gradient @ descent, norm
         direction = descent + norm / previous * direction
-    return change
+    return change, gains
 
 
 def _squared(blocks: Sequence[Array]) -> float:

@@ -16,6 +16,8 @@ class Problem(Protocol):
 
     def solve(self, k: int, left: Any, right: Any, core: Array) -> Array: ...
 
+    def centred(self, cores: Sequence[Array]) -> list[Array]: ...
+
     def split(self, core: Array) -> tuple[Array, Array]: ...
 
 
@@ -29,7 +31,7 @@ def right_sides(problem: Problem, cores: Sequence[Array]) -> list[Any]:
 
 def sweeps(problem: Problem, start: Sequence[Array]) -> Iterator[list[Array]]:
     """The cores after each sweep, there and back. The core being solved is the only non-orthogonal one."""
-    cores = gauge.centred_first(start)
+    cores = problem.centred(start)
     last = len(cores) - 1
     lefts, rights = [problem.edge()] + [None] * last, right_sides(problem, cores)
     cores[0] = problem.solve(0, lefts[0], rights[0], cores[0])

@@ -61,6 +61,12 @@ def centred_first(cores: Sequence[Array]) -> list[Array]:
     return [np.ldexp(result[0], exponent), *result[1:]]
 
 
+def centred_on_average(cores: Sequence[Array]) -> list[Array]:
+    """The same with cores orthonormal in the mean over their nodes, so that all products stay near one."""
+    roots = [math.sqrt(core.shape[1]) for core in cores]
+    return [core * root for core, root in zip(centred_first([c / r for c, r in zip(cores, roots)]), roots)]
+
+
 def centres(cores: Sequence[Array]) -> Iterator[Array]:
     """From cores that are right-orthogonal but for the first, each core in turn as the one that is not."""
     centre = cores[0]
