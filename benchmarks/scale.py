@@ -5,6 +5,7 @@ python -m benchmarks.scale NUMBER runs one Python case and prints its seconds.
 
 import sys
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -34,7 +35,7 @@ def cube(dimensions: int, nodes: int | None = None) -> list[ttfit.Axis]:
 
 def train_of(dimensions: int, nodes: int, rank: int) -> ttfit.TensorTrain:
     ranks, rng = [1, *[rank] * (dimensions - 1), 1], np.random.default_rng(0)
-    return ttfit.TensorTrain(rng.normal(size=(a, nodes, b)) / np.sqrt(b) for a, b in zip(ranks, ranks[1:]))
+    return ttfit.TensorTrain(rng.normal(size=(a, nodes, b)) / np.sqrt(b) for a, b in pairwise(ranks))
 
 
 def model_of(dimensions: int = 20, nodes: int = 40, rank: int = 4) -> ttfit.Model:
@@ -47,9 +48,11 @@ def cross(dimensions: int = 20, nodes: int = 40, rank: int = 4) -> Task:
     )
 
 
-def als(dimensions: int = 20, nodes: int = 40, fibers: int = 500) -> Task:
+def als(dimensions: int = 20, nodes: int = 40, fibers: int = 500, sweeps: int | None = None) -> Task:
     axes = [ttfit.Axis(range=(-2, 2), points=nodes)] * dimensions
-    return lambda: ttfit.als(rounded(ttfit.builtin("rosenbrock", dimensions)), axes, ranks=3, fibers=fibers)
+    return lambda: ttfit.als(
+        rounded(ttfit.builtin("rosenbrock", dimensions)), axes, ranks=3, fibers=fibers, sweeps=sweeps
+    )
 
 
 def sweep_at_rank_40() -> Task:
@@ -86,9 +89,11 @@ def analyse(**sizes: int) -> Task:
 
 SIZES = {"usual": {}, "200 variables": {"dimensions": 200}, "400 nodes": {"nodes": 400}}
 RANKED = SIZES | {"rank 40": {"rank": 40}}
+FIBERED = SIZES | {"5,000 fibers": {"fibers": 5_000}}
 CASES: list[tuple[str, str, Callable[..., Task], dict[str, int]]] = [
     *(("`cross`", label, cross, sizes) for label, sizes in RANKED.items()),
-    *(("`als`", label, als, sizes) for label, sizes in (SIZES | {"5,000 fibers": {"fibers": 5_000}}).items()),
+    *(("`als`, 3 sweeps", label, als, sizes | {"sweeps": 3}) for label, sizes in FIBERED.items()),
+    *(("`als`, converged", label, als, FIBERED[label]) for label in ("usual", "400 nodes", "5,000 fibers")),
     ("`als`, one sweep", "rank 40, 8 variables, 2,000 fibers", sweep_at_rank_40, {}),
     *(
         ("`fit`", label, fit, sizes)
@@ -181,11 +186,12 @@ def algebra() -> list[Row]:
         compare(label, lambda t=doubled: t.round(1e-7), lambda t=doubled: teneva.truncate(t.cores, 1e-7))
     for sizes in ((3, 6, 2), (6, 12, 5), (4, 50, 20), (22, 2, 4)):
         dense = train_of(*sizes).full()
+        tolerance = 1e-7 * np.linalg.norm(dense)
         label = "TT-SVD: {} variables, {} nodes, rank {}".format(*sizes)
         compare(
             label,
             lambda a=dense: ttfit.tt_svd(a, rtol=1e-7),
-            lambda a=dense, e=1e-7 * np.linalg.norm(dense): teneva.svd(a, e),
+            lambda a=dense, e=tolerance: teneva.svd(a, e),
         )
     return rows
 

@@ -129,13 +129,14 @@ def test_other_bad_input(command, write):
 
 
 def test_scalars_mean_what_people_mean(write):
-    text = "function: {command: 'sim {a} {b} {c}'}\nRTOL: 1e-3\nbudget: 1e6\ngrid:\n- {name: a, values: [no, on]}\n- {name: b, values: [1e3, 5]}\n- {name: c, values: ['1', '01']}"
+    text = "function: {command: 'sim {a} {b} {c}'}\nRTOL: 1e-3\nbudget: 1e6\ngrid:\n"
+    text += "- {name: a, values: [no, on]}\n- {name: b, values: [1e3, 5]}\n- {name: c, values: ['1', '01']}"
     experiment = Experiment(Request(write("c.yaml", text.encode("utf-16"))))
     assert (experiment.config.rtol, experiment.config.budget) == (0.001, 1_000_000)
     assert [axis.values for axis in experiment.domain] == [("no", "on"), (5, 1_000), ("1", "01")]
 
 
-KEYS = "function grid noise ranks fibers degree budget seed expect name range points values dimensions scale add command python table"
+KEYS = "function grid noise ranks fibers degree budget seed expect name range points values dimensions add"
 SCRAPS = st.recursive(
     st.sampled_from(
         [

@@ -28,7 +28,7 @@ def test_noise_is_averaged_out_and_reported(borehole):
 def test_error_bars_cover_the_truth(borehole):
     model = borehole[0].model
     x = model.axes.sample(np.random.default_rng(0), 4_000)
-    assert 0.85 < np.mean(np.abs(model(x) - BOREHOLE(x)) < 1.96 * model.std(x))
+    assert np.mean(np.abs(model(x) - BOREHOLE(x)) < 1.96 * model.std(x)) > 0.85
     assert rms(model.std(x)) < 3 * rms(model(x) - BOREHOLE(x))
 
 

@@ -63,7 +63,7 @@ def test_the_docs_state_the_limits():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_lead_somewhere(page, command, write):
-    """Python blocks and `sh` lines that start with ttfit run in order; a block with a title is saved as that file."""
+    """Python blocks and `sh` lines that start with ttfit run in order; a titled block is saved as a file."""
     text, variables = page.read_text(), {}
     for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / target).exists()

@@ -120,7 +120,8 @@ def test_a_timeout_ends_the_children_too(tmp_path):
     script = "sleep 60 & echo $! >> pids; setsid sleep 60 & echo $! >> pids; wait"
     values, evaluator = evaluate(shell(script, tmp_path), POINTS[:1], timeout=0.4, retries=0)
     assert np.isnan(values).all() and "timeout" in evaluator.last_error
-    assert len(pids := lines(tmp_path / "pids")) == 2
+    pids = lines(tmp_path / "pids")
+    assert len(pids) == 2
     wait_for(lambda: all(gone(int(pid)) for pid in pids), 5)
 
 
@@ -165,7 +166,8 @@ def test_a_changed_sibling_file_is_noticed(command, write, function):
     package = "lib." * ("lib.sim" in function)
     write(
         "lib/sim.py",
-        f"import sys\ndef f(a, b):\n    from {package}helper import C\n    print('chatter')\n    return C\nif __name__ == '__main__':\n    print(f(0, 0))",
+        f"import sys\ndef f(a, b):\n    from {package}helper import C\n    print('chatter')\n"
+        "    return C\nif __name__ == '__main__':\n    print(f(0, 0))",
     )
     write("c.yaml", f"function: {function}\nbudget: 8\n{GRID}")
     for constant, new in ((1, 8), (1, 0), (2, 8), (1, 0)):
@@ -181,7 +183,8 @@ def test_every_command_shares_the_store(command, write):
     write("sim.py", "def f(x): return x[:, 0] * x[:, 1] + x[:, 2]")
     write(
         "c.yaml",
-        "function: {python: sim.py:f}\ngrid: {dimensions: 3, range: [0, 1], points: 6}\nbudget: 900\nfibers: 4",
+        "function: {python: sim.py:f}\ngrid: {dimensions: 3, range: [0, 1], points: 6}\n"
+        "budget: 900\nfibers: 4",
     )
     assert command("svd", "c.yaml", "--json").json["new_evaluations"] == 216
     for name in ("cross", "als", "fit", "eval"):

@@ -63,6 +63,11 @@ def test_no_header(write, title):
     assert_clean(read(write("t.csv", title + CLEAN.partition("\n")[2]), "4"))
 
 
+@pytest.mark.parametrize("word", ["犁菠饥巨", "Возе", "ok ✅"])
+def test_utf_8_is_never_taken_for_another_encoding(write, word):
+    assert read(write("t.csv", CLEAN.replace("steel", word))).columns["alloy"][0] == word
+
+
 def test_a_workbook_with_notes_and_a_title(tmp_path):
     workbook = openpyxl.Workbook()
     for row in (["Read me"], ["Measured in May"]):

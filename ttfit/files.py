@@ -12,7 +12,6 @@ from typing import IO, Any
 
 from ttfit.errors import InputError, TTFitError
 
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1250", "cp1251"]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -36,13 +35,16 @@ def replacing(path: str | Path, binary: bool = False) -> Iterator[IO[Any]]:
 
 
 def read_text(path: Path, most_bytes: int) -> str:
-    """The text of a user's file, in whichever of the usual encodings it was saved."""
-    from charset_normalizer import from_bytes
+    """The text of a user's file: as its byte-order mark says, or else UTF-8, or else Windows-1252."""
+    from bs4 import UnicodeDammit
 
-    best = from_bytes(read_bytes(path, most_bytes), cp_isolation=ENCODINGS, threshold=1.0).best()
-    if best is None or "\0" in (text := str(best)):
+    # Encodings in a fixed order, since statistical detection takes short UTF-8 tables for Cyrillic.
+    text = UnicodeDammit(
+        read_bytes(path, most_bytes), user_encodings=["utf-8", "windows-1252"]
+    ).unicode_markup
+    if text is None or "\0" in text:
         raise InputError(f"{path} is not a text file")
-    return text.removeprefix("\ufeff")
+    return text
 
 
 def read_bytes(path: Path, most_bytes: int) -> bytes:

@@ -86,7 +86,7 @@ def _search(cores: list[Array]) -> Array:
 
 
 def _promising(values: Array, nodes: int) -> Array:
-    """Rows of values (prefixes × nodes, suffixes) to keep: the best overall, for each node, for each suffix."""
+    """Rows of values (prefixes × nodes, suffixes) to keep: the best overall, by node and by suffix."""
     lowest = values.min(axis=1)
     by_node = lowest.reshape(-1, nodes).argmin(axis=0) * nodes + np.arange(nodes)
     groups = (np.arange(len(values)), by_node, np.unique(values.argmin(axis=0)))

@@ -211,7 +211,9 @@ def _explained(document: Document, schema: type[BaseModel], place: Place, entry:
         cause = "range must be two numbers, [low, high]" if "range" in place else f"{name} is missing"
     elif entry["type"] in ("model_type", "union_tag_invalid"):
         keys = f"keys such as {{{next(iter(schema.model_fields))}: ...}}"
-        cause = f"{name} must hold {keys if entry['type'] == 'model_type' else 'one value or a list'}, not {entry['input']!r:.60}"
+        wanted = keys if entry["type"] == "model_type" else "one value or a list"
+        cause = f"{name} must hold {wanted}, not {entry['input']!r:.60}"
     else:
-        cause = f"{name}: {entry['msg'].removeprefix('Input ').replace('tuple', 'list')} (got {entry['input']!r:.60})"
+        complaint = entry["msg"].removeprefix("Input ").replace("tuple", "list")
+        cause = f"{name}: {complaint} (got {entry['input']!r:.60})"
     return InputError(f"{document.origin(place)}: {cause}")

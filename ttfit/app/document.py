@@ -36,7 +36,8 @@ class Document:
 
     @classmethod
     def read(cls, path: Path) -> "Document":
-        return cls(str(path), read_text(path, limits.CONFIG_BYTES))
+        # Text copied from a web page has no-break spaces where it shows spaces.
+        return cls(str(path), read_text(path, limits.CONFIG_BYTES).replace("\N{NO-BREAK SPACE}", " "))
 
     def override(self, assignment: str) -> None:
         """Apply key=value, where a dotted key reaches inside and null removes."""

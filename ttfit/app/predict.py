@@ -62,7 +62,8 @@ def _positions(model: Model, table: Table) -> list[int]:
     if table.header is None and None in (find_name(name, table.names) for name in model.axes.names):
         if len(table.names) != len(model.axes):
             raise InputError(
-                f"{table.path} has no header and {len(table.names)} columns; the model takes {', '.join(model.axes.names)}"
+                f"{table.path} has no header and {len(table.names)} columns;"
+                f" the model takes {', '.join(model.axes.names)}"
             )
         return list(range(len(model.axes)))
     try:

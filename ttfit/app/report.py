@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Callable
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal
 
 import jinja2
 import numpy as np
@@ -47,7 +47,14 @@ def report(model: Model, findings: Findings) -> str:
         "sensitivity": image(
             _sensitivity, 9, 0.9 + 0.3 * min(len(ranking), SHOWN_BARS), findings, ranking[:SHOWN_BARS]
         ),
-        "effects": image(_effects, 9, 2.3 * rows, model, findings, ranking[:SHOWN_EFFECTS]),
+        "effects": image(
+            _effects,
+            9,
+            (2.3 + 0.7 * any(axis.categorical for axis in model.axes)) * rows,
+            model,
+            findings,
+            ranking[:SHOWN_EFFECTS],
+        ),
         "interaction": pair and image(_interaction, 4.5, 3.6, model, findings),
         "ranks": image(_ranks, 4.5, 3.6, findings),
     }
@@ -61,7 +68,7 @@ def report(model: Model, findings: Findings) -> str:
 
 def _short(name: str, most: int = 28) -> str:
     name = printable(str(name)) or "(empty)"
-    return name if len(name) <= most else name[: most - 1] + "…"
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
 
 
 def _curve(drawing: Figure, curve: list[list[Any]], findings: Findings) -> None:
@@ -96,16 +103,18 @@ def _sensitivity(drawing: Figure, findings: Findings, shown: list[int]) -> None:
     drawing.legend(loc="outside upper right", ncols=2)
 
 
-def _label(panel: Axes, model: Model, k: int, which: str) -> None:
+def _label(panel: Axes, model: Model, k: int, which: Literal["x", "y"]) -> None:
     axis = model.axes[k]
     panel.set(**{f"{which}label": _short(model.axes.names[k], 40)})
     if axis.categorical:
-        labels = [_short(str(level), 12) for level in axis.values or ()]
+        labels = [_short(str(level), 22 if len(axis.nodes) > 4 else 12) for level in axis.values or ()]
         step = -(-len(labels) // 24)
         style: dict[str, Any] = {"rotation": 90 * (which == "x" and len(labels) > 4), "fontsize": 7}
         (panel.set_xticks if which == "x" else panel.set_yticks)(axis.nodes[::step], labels[::step], **style)
     elif axis.scale == "log":
         log_axes(panel, which)
+    else:
+        panel.locator_params(axis=which, nbins=4)
 
 
 def _effects(drawing: Figure, model: Model, findings: Findings, shown: list[int]) -> None:

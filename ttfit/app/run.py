@@ -107,7 +107,8 @@ def show_plan(plan: Plan, request: Request) -> int:
         )
     else:
         print(
-            f"evaluations: {'' if plan.exact else 'about '}{plan.evaluations:,}\nmemory: about {plan.memory / 1e6:,.0f} MB"
+            f"evaluations: {'' if plan.exact else 'about '}{plan.evaluations:,}\n"
+            f"memory: about {plan.memory / 1e6:,.0f} MB"
         )
     return 0
 
@@ -130,7 +131,8 @@ def _summary(method: str, fit: Fit, experiment: Experiment) -> dict[str, Any]:
         "outliers": 0 if fit.outliers is None else len(fit.outliers),
     }
     missed = [
-        f"expected {key} at most {bound:g}, but it is {'unknown' if summary[key] is None else format(summary[key], '.4g')}"
+        f"expected {key} at most {bound:g}, but it is"
+        f" {'unknown' if summary[key] is None else format(summary[key], '.4g')}"
         for key, bound in experiment.config.expect.items()
         if summary[key] is None or not summary[key] <= bound
     ]
@@ -150,7 +152,7 @@ def _write(folder: Path, fit: Fit, summary: dict[str, Any], experiment: Experime
     if fit.reason == "interrupted" and _holds_finished_model(path):
         # A finished model is worth more than the part of a run that would replace it.
         shutil.copyfile(path, folder / "model.previous.npz")
-    target = {"target": experiment.table.target} if experiment.table else {}
+    target = {"target": experiment.table.target if experiment.table else experiment.request.source.stem}
     model.annotated(model.log_std, model.record | target).save(path)
     with replacing(folder / "curve.csv") as stream:
         write_csv(stream, CURVE_COLUMNS, (list(step.row().values()) for step in fit.history))

@@ -229,12 +229,13 @@ class BudgetFit:
         if not self._sample.values.any() and not self._design.exhausted:
             stop = stop._replace(
                 reason="zero",
-                sentence="The function was zero at every point tried; a small region where it is not would have been missed.",
+                sentence="The function was zero at every point tried;"
+                " a small region where it is not would have been missed.",
             )
         return self.tolerance.judged(stop, held.error, rms(held.observed))
 
     def _whole_table(self, only_if_of_low_rank: bool) -> Model | None:
-        """The exact train of a grid that was evaluated whole. Exactly low ranks prove that it has no noise."""
+        """The exact train of a grid that was evaluated whole. Exactly low ranks rule out noise."""
         shape = Grid(self.domain).shape
         if len(self._sample) != math.prod(shape):
             return None

@@ -18,7 +18,7 @@ KINDS = ("auto", "continuous", "log", "grid", "category")
 
 
 def tabulated(x: Any, axes: AxesLike | None) -> tuple[Domain, Array]:
-    """The domain of a table, and its rows as coordinates. In a mapping, `axes` may give kinds, and not all."""
+    """The domain of a table, and its rows as coordinates. A mapping `axes` may give kinds, or only some."""
     if axes is not None and not isinstance(axes, Mapping):
         domain = Domain(axes)
         return domain, domain.encode(x)

@@ -45,7 +45,7 @@ class Features:
         return change.T @ basis.design(self.axis.to_unit(coordinates)).T
 
     def in_basis(self, count: int) -> tuple[Basis, Array]:
-        """A model's basis that holds the first `count` features, and their coefficients (size, count) in it."""
+        """A basis that holds the first `count` features, and their coefficients (size, count) in it."""
         if self.knots:
             return self._spline_basis, self._spline_terms[:, :count]
         if self.axis.continuous:

@@ -30,7 +30,7 @@ class NotSmooth(Exception):
 
 
 def noise_probe(domain: Domain, rng: np.random.Generator) -> tuple[Array, tuple[int, ...]]:
-    """A few points whose values show the noise: a short line, or on a grid a small block. Also their shape."""
+    """Points whose values show the noise: a short line, or on a grid a small block. Also their shape."""
     continuous = np.array([axis.continuous for axis in domain])
     if continuous.any():
         steps = np.arange(10)[:, None] * rng.uniform(5e-4, 1e-3, len(domain)) * continuous
@@ -107,7 +107,7 @@ class Interpolation:
             self._order, self._passes = order, CrossPasses(self._tensor, self._rng, order)
 
     def models(self, tolerance: float, hints: Array) -> Iterator[Model]:
-        """Ever better models, until axes and ranks meet `tolerance`. `hints` are points that they must fit."""
+        """Ever better models, until axes and ranks meet `tolerance`. `hints` are points to be sure of."""
         tolerance /= math.sqrt(len(self._order))
         for k in self._counts:
             self._resolve_anchor(k, tolerance)

@@ -63,7 +63,7 @@ def knotted(data: Data, blend: Blend) -> list[Features]:
 
 
 def find_knots(unit: Array, values: Array, weights: Array) -> tuple[list[Knot], float]:
-    """Knots with which a spline describes values(unit) more cheaply than any polynomial does, and by how much."""
+    """Knots with which a spline describes values(unit) more cheaply than a polynomial, and by how much."""
     rows = np.flatnonzero(weights)
     rows = rows[np.argsort(unit[rows])]
     unit, root = unit[rows], np.sqrt(weights[rows])

@@ -14,7 +14,7 @@ from ttfit.model.model import Model
 from ttfit.solvers.result import Plan, Steps, Tolerance
 from ttfit.tensor.linalg import Array, rms, solve_positive
 
-# A larger table is first fitted in part, so that the whole only refines what the part found.
+# A table is first fitted in part. From this many rows on, more rows only refine what the part found.
 FIRST_ROWS = 20_000
 
 
@@ -58,12 +58,14 @@ class DataFit:
         if groups.max() < 2 * FOLDS:
             groups = np.arange(len(sample))
         folds = self.rng.permutation(groups.max() + 1)[groups] % FOLDS
-        earlier, fresh, size = self._earlier, self.start is None, FIRST_ROWS
+        earlier, fresh = self._earlier, self.start is None
+        size = min(FIRST_ROWS, len(sample) // 4) if fresh and len(sample) >= 1_000 else len(sample)
         while 2 * size < len(sample):
             part, held = sample[:size], folds[:size] == 0
-            earlier = earlier.refitted(part[~held], self._allowed(size), fresh, final=False)
+            allowed = effort_for(size, len(self.domain)) / (1 if size >= FIRST_ROWS else 3)
+            earlier = earlier.refitted(part[~held], allowed, fresh, final=False)
             yield step_of(earlier, part[~held], HeldOut.of(earlier, part[held]), size)
-            fresh, size = False, 8 * size
+            fresh, size = size < FIRST_ROWS, 8 * size
         regression, held_out = final_fit(earlier, sample, folds, self._allowed(len(sample)), fresh)
         step, stop = finish(regression, sample, held_out, len(sample), self.rng)
         assert step.model is not None

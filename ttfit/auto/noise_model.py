@@ -1,4 +1,4 @@
-"""What the residuals say about the noise: whether it grows with the value, and which values are gross errors."""
+"""What residuals say about the noise: whether it grows with the value, and which values are outliers."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The order of the variables in the train: one that keeps ranks low by keeping interacting variables close."""
+"""The order of the variables in the train: ranks stay low if interacting variables stay close."""
 
 from collections.abc import Callable, Sequence
 from functools import cache

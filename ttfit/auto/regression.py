@@ -1,4 +1,4 @@
-"""From scattered values to a model: the search, inside the loops that settle the noise model and the bases."""
+"""From scattered values to a model: the search, inside the loops that settle noise model and bases."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -161,7 +161,7 @@ class _Refit:
         return True
 
     def try_knots(self) -> bool:
-        """Use splines on the axes that have kinks or jumps, if that scores better, and say whether it does."""
+        """Use splines on axes with kinks or jumps, if that scores better, and say whether it does."""
         # A misplaced jump makes large residuals, so they need their full weight here.
         data, (blend, start) = self.data.having(weights=self.trusting()[1]), self.found
         if (features := knotted(data, blend)) == data.features:

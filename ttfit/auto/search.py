@@ -1,4 +1,4 @@
-"""The search for the best model of weighted data: sparse polynomial, trains from several starts, their blend."""
+"""The search for the best model of weighted data: a sparse polynomial, trains, and their blend."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

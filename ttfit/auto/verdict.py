@@ -1,4 +1,4 @@
-"""The last fit of a sample: its held-out error, its noise, its error bars, and whether more values would help."""
+"""The last fit of a sample: held-out error, noise, error bars, and whether more values would help."""
 
 import math
 from dataclasses import dataclass
@@ -135,8 +135,8 @@ def finish(
     elif own_error < 0.6 * noise:
         stop = Stop(
             "budget",
-            f"The held-out error is mostly noise, or detail too fine to resolve. The model's own error is about"
-            f" {own_error:.2g}; four times the evaluations would about halve it.",
+            f"The held-out error is mostly noise, or detail too fine to resolve. The model's own error"
+            f" is about {own_error:.2g}; four times the evaluations would about halve it.",
         )
     else:
         stop = Stop("budget", "The model is limited by the number of values; more evaluations should help.")
@@ -175,7 +175,7 @@ def point_groups(coordinates: Array) -> Array:
 def _error_bars(
     regression: Regression, sample: Sample, factor: float, rng: np.random.Generator
 ) -> tuple[Model, float]:
-    """A small train of the log standard error, and that error's root mean square at the sample's points.
+    """A small train of the log standard error, and that error's root mean square where the values lie.
 
     The posterior variance needs a covariance for every core; this summary of it is as cheap as the model.
     """
@@ -192,5 +192,5 @@ def _error_bars(
     shift = math.log(np.mean(np.exp(2 * (logs - sparse.predict(data))))) / 2 + math.log(regression.scale)
     train = simplified(summed([sparse.train(order), TensorTrain.constant([1] * len(order), shift)]), 0.05)
     return as_model(train, data.features, order, domain), math.sqrt(
-        variance[count:].mean()
+        min(variance[:count].mean(), variance[count:].mean())
     ) * regression.scale

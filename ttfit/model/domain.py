@@ -115,7 +115,8 @@ class Domain(tuple[Axis, ...]):
             raise InputError(
                 f"{self.names[k]} is NaN in row {first_row + row}"
                 if np.isnan(value)
-                else f"{self.names[k]} = {value:.12g} in row {first_row + row} is outside [{low:.12g}, {high:.12g}]"
+                else f"{self.names[k]} = {value:.12g} in row {first_row + row}"
+                f" is outside [{low:.12g}, {high:.12g}]"
             )
         return np.clip(coordinates, *np.array([axis.bounds for axis in self]).T)
 

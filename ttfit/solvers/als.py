@@ -232,7 +232,7 @@ class Als:
             return f"they are too few to settle these ranks, so more fibers{more} would help."
         if (last.train_error or 0) <= 1e-10 * self._size():
             return "they are matched to rounding error."
-        return "what is left is noise, which more fibers average out slowly, or needs higher ranks or a better start."
+        return "what is left is noise, which more fibers average out slowly, or needs higher ranks."
 
     def _size(self) -> float:
         return self._train.rms() if self._train else 0.0

@@ -148,8 +148,8 @@ class Cross:
                 return Stop("tolerance", "The function is zero at every entry.")
             return Stop(
                 "zero",
-                f"The function was zero at all {self.tensor.meter.spent:,} points tried, so the model is zero;"
-                " a small region where it is not would have been missed.",
+                f"The function was zero at all {self.tensor.meter.spent:,} points tried, so the model is"
+                " zero; a small region where it is not would have been missed.",
             )
         history: list[Pass] = []
         strictness = 0.5 / math.sqrt(len(self.tensor.shape))

@@ -41,7 +41,7 @@ class CrossPasses:
     def run(
         self, tolerance: float, ranks: Sequence[int], hints: Array, nodes: Sequence[Array] | None = None
     ) -> TensorTrain:
-        """A train of at most `ranks` that sees the entries `hints`, on some `nodes` of each axis or on all."""
+        """A train of at most `ranks` that sees the entries `hints`, on these `nodes` of each axis, or all."""
         nodes = nodes or [np.arange(size) for size in self._tensor.shape]
         ranks = ranks[::-1] if self._backwards else ranks
         prefixes = np.zeros((1, len(nodes)), dtype=np.int64)

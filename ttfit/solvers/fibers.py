@@ -231,7 +231,7 @@ class FiberProblem:
     def untouched_nodes(self) -> int:
         """How many nodes have their own parameters and no value to set them."""
         return sum(
-            np.count_nonzero(np.diff(before.bounds + after.bounds) + weights.sum(axis=0) == 0)
+            int(np.sum(np.diff(before.bounds + after.bounds) + weights.sum(axis=0) == 0))
             for before, after, weights, space in zip(self.before, self.after, self.weights, self.subspaces)
             if space is None
         )

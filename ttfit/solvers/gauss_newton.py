@@ -204,7 +204,7 @@ def gauss_newton(problem: FiberProblem, start: Sequence[Array]) -> Iterator[list
 def _conjugate_gradients(
     tangent: Tangent, residuals: list[Array], loss: float, negligible: float, most: int
 ) -> tuple[Array, list[float]]:
-    """Minimise |residuals − J·change|² until five steps gain a negligible share of it. Also each step's gain."""
+    """Minimise |residuals − J·change|² until five steps gain a negligible share. Also each step's gain."""
     gradient = tangent.transpose(residuals)
     change, direction = np.zeros_like(gradient), tangent.precondition(gradient)
     norm = gradient @ direction

@@ -142,7 +142,8 @@ class Evaluator:
                 self._settle(batch, arrived, pending)
                 if not self._succeeded and self._first_failures >= FIRST_FAILURES:
                     raise TTFitError(
-                        f"the first {FIRST_FAILURES} evaluations of {self.simulator} all failed. The last:\n{self.last_error}"
+                        f"the first {FIRST_FAILURES} evaluations of {self.simulator} all failed."
+                        f" The last:\n{self.last_error}"
                     )
         except KeyboardInterrupt:
             self._settle(batch, [future for future in pending if future.done()], pending)

@@ -42,7 +42,7 @@ def _source_files(source: PythonSource) -> Iterator[Path]:
 
 
 def _module_files(module: str, folder: Path) -> Iterator[Path]:
-    """A module's file, wherever it is installed, and what it imports from its own package or from `folder`."""
+    """A module's file, wherever it is installed, and what it imports from its package or from `folder`."""
     for root in (folder, *map(Path, sys.path)):
         if files := _resolve(module, root):
             return _with_imports(

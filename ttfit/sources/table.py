@@ -1,4 +1,4 @@
-"""A table of measurements: its columns as numbers or categories, never guessed where the file is ambiguous."""
+"""A table of measurements: its columns as numbers or categories, never guessed where that is ambiguous."""
 
 import re
 from collections import Counter
@@ -100,7 +100,8 @@ class Table:
                 )
             )
             raise InputError(
-                f"{self.path}, line {self._lines[row]}: {cell.strip()!r} in column {self.names[k]!r} {problem}"
+                f"{self.path}, line {self._lines[row]}: {cell.strip()!r}"
+                f" in column {self.names[k]!r} {problem}"
             )
         return np.array([known[cell] for cell in cells], dtype=float)
 
