@@ -90,6 +90,12 @@ def test_a_noisy_function_stops_at_the_noise():
     assert fit.holdout_error < 3
 
 
+def test_a_rough_train_of_high_rank_is_not_taken_for_noise():
+    train = random_train(np.random.default_rng(0), (10,) * 7, 30)
+    fit = ttfit.cross(lambda x: train.at(x.astype(int)), index_axes(train.shape))
+    assert (fit.model.train - train).norm() < 1e-9 * train.norm()
+
+
 def test_pure_noise_is_called_poor():
     with pytest.warns(ttfit.PoorFitWarning):
         fit = ttfit.cross(lambda x: shares(x, 0) - 0.5, cube(6, 10), rtol=1e-10)
@@ -150,8 +156,8 @@ def test_a_wrong_shape_is_told_the_right_one():
     [
         ([(1e-2, 4), (1e-4, 8)], 1e-5, False),
         ([(1e-4, 4), (1e-4, 6)], 1e-5, True),
-        ([(0.9, 4), (0.9, 8), (0.9, 16)], 0.9, False),
-        ([(0.9, 8), (0.9, 16), (0.9, 32)], 0.9, True),
+        ([(0.9, 4), (0.9, 8)], 0.9, False),
+        ([(0.9, 4), (0.9, 8), (0.9, 16)], 0.9, True),
         ([(0.1, 8), (0.1, 16), (0.1, 32)], 1e-9, False),
         ([(0.1, 5), (0.1, 5), (0.1, 5)], 1e-9, True),
     ],

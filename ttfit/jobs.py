@@ -10,6 +10,7 @@ from ttfit import limits
 from ttfit.auto.budget import BudgetFit
 from ttfit.auto.columns import tabulated
 from ttfit.auto.measured import DataFit
+from ttfit.errors import InputError
 from ttfit.model.domain import AxesLike, Domain
 from ttfit.model.model import Model
 from ttfit.solvers.als import Als, FibersLike
@@ -69,6 +70,12 @@ def make_data_job(
 ) -> DataFit:
     domain, coordinates = tabulated(x, axes)
     values = real_array(y, "y")
+    if hasattr(x, "iloc") and hasattr(y, "iloc") and len(x) == len(y) and not x.index.equals(y.index):
+        raise InputError(
+            "x and y have different indexes; align them, or pass arrays to pair rows by position"
+        )
+    if hasattr(x, "keys") and getattr(y, "name", None) in list(x.keys()) and y.equals(x[y.name]):
+        raise InputError(f"the target {y.name!r} is also a column of x; drop it, or pass y={y.name!r}")
     return DataFit(
         domain,
         coordinates,
@@ -91,8 +98,21 @@ def run_job(
         fit = drive(job.steps(), callback, true_error)
         return replace(fit, failed_evaluations=job.left_out) if isinstance(job, DataFit) else fit
     with evaluator:
-        return with_counts(drive(job.steps(), callback, true_error), evaluator)
+        return with_counts(
+            drive(job.steps(), callback and evaluator.watching(callback), true_error), evaluator
+        )
 
 
 def with_counts(fit: Fit, evaluator: Evaluator) -> Fit:
-    return replace(fit, new_evaluations=evaluator.counts.new, failed_evaluations=evaluator.counts.failed)
+    """The fit with the evaluator's counts, and without claims about where the function only failed."""
+    model, stop, counts = fit.model, fit.stop, evaluator.counts
+    for k, dead in evaluator.dead_categories().items():
+        names = ", ".join(map(repr, np.array(model.axes[k].values)[dead].tolist()))
+        stop += (
+            f" Every evaluation with {model.axes.names[k]} = {names} failed, so the model leaves that out."
+        )
+        model = model.without(k, dead)
+    if counts.failed and model is fit.model:
+        stop += f" Failed evaluations: {counts.failed:,}; where they cluster, the model only extrapolates."
+    model = model.annotated(model.log_std, model.record | {"stop": stop})
+    return replace(fit, model=model, stop=stop, new_evaluations=counts.new, failed_evaluations=counts.failed)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ttfit.analysis.sensitivity import curve_points
-from ttfit.model.model import Model
+from ttfit.model.model import Model, model_in
 from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.threads import serial_blas
@@ -28,11 +28,11 @@ class Extreme(NamedTuple):
 
 def minimize(model: Model) -> Extreme:
     """The least value of the model over its domain. The search is global, though it proves nothing."""
-    return _extreme(model, 1.0)
+    return _extreme(model_in(model), 1.0)
 
 
 def maximize(model: Model) -> Extreme:
-    return _extreme(model, -1.0)
+    return _extreme(model_in(model), -1.0)
 
 
 def _extreme(model: Model, sign: float) -> Extreme:

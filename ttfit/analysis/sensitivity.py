@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttfit.model.model import Model
+from ttfit.model.model import Model, model_in
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.threads import serial_blas
 from ttfit.tensor.train import TensorTrain
@@ -42,6 +42,7 @@ class Effect(NamedTuple):
 
 
 def sobol(model: Model) -> Sobol:
+    model = model_in(model)
     size = len(model.axes)
     first, total, pairs = np.zeros(size), np.zeros(size), np.zeros((size, size))
     values, weights = model.weighted()
@@ -102,7 +103,7 @@ def curve_points(model: Model, k: int, count: int = CURVE_POINTS) -> Array:
 
 def main_effects(model: Model) -> list[Effect]:
     """For each variable, the model's mean over all the others."""
-    effects = {}
+    model, effects = model_in(model), {}
     for k, pieces, left, right in zip(model.order, model.pieces, *_mean_sides(_mean_cores(model))):
         axis, x = model.axes[k], curve_points(model, k)
         curve = left @ (pieces.at(axis.to_unit(x)) @ right)

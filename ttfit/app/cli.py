@@ -88,7 +88,9 @@ def fit(
     ] = None,
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=KIND", help="Treat a column as continuous, log, grid or category."),
+        typer.Option(
+            metavar="NAME=KIND", help="Treat a column as continuous, log, grid, category or ignore."
+        ),
     ] = None,
     sheet: Sheet = None,
     decimal: Decimal = None,

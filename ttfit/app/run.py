@@ -64,7 +64,13 @@ def run(method: str, request: Request) -> int:
                 fit = run_job(job, experiment.evaluator, watch, experiment.true_error())
             except KeyboardInterrupt:
                 if not best:
-                    raise
+                    stored = experiment.evaluator and experiment.evaluator.stored
+                    say(
+                        "ttfit: interrupted before the first model"
+                        + "; the evaluations so far are stored, so run the same command to go on"
+                        * bool(stored)
+                    )
+                    return INTERRUPTED
                 fit = conclude(
                     best[0],
                     history,

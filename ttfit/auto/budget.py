@@ -11,14 +11,14 @@ from ttfit.auto.design import Design
 from ttfit.auto.interpolation import Interpolation, NotSmooth, noise_probe, probed_noise
 from ttfit.auto.regression import Regression, Sample
 from ttfit.auto.restart import restarted
-from ttfit.auto.verdict import PRECISION, HeldOut, effort_for, final_fit, finish, step_of
+from ttfit.auto.verdict import HeldOut, effort_for, final_fit, finish, precision_stop, step_of
 from ttfit.errors import InputError, TTFitError
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
 from ttfit.solvers.cross_pass import pass_cost
 from ttfit.solvers.grid import BudgetSpent, Grid, Meter
 from ttfit.solvers.holdout import sampled_error
-from ttfit.solvers.result import POOR_SHARE, Plan, Step, Steps, Stop, Tolerance
+from ttfit.solvers.result import POOR_SHARE, PRECISION, ROUNDING_LEVEL, Plan, Step, Steps, Stop, Tolerance
 from ttfit.tensor.dense import tt_svd
 from ttfit.tensor.linalg import Array, deviation, rms
 from ttfit.tensor.train import bond_ranks
@@ -29,6 +29,8 @@ QUIET = 1e-7
 # Regression does not get below about this share of the variation in the time that it has.
 BEYOND_REGRESSION = 2e-4
 MOST_CHECKS = 5_000
+# Fresh points that must confirm a tolerance or machine precision before the fit stops early.
+CONFIRMING = 300
 
 
 @dataclass
@@ -42,7 +44,7 @@ class BudgetFit:
     def __post_init__(self) -> None:
         if not self.meter.limited:
             raise InputError("fit needs a budget: the most evaluations that it may make")
-        self._regression = (
+        self._origin = self._regression = (
             Regression.blank(self.domain) if self.start is None else restarted(self.start, self.domain)
         )
         if not self.tolerance.requested:
@@ -61,22 +63,52 @@ class BudgetFit:
         self._interpolant: tuple[Model, Sample] | None = None
         self._known_noise: float | None = None
         size = max(150, 10 * len(self.domain), self.meter.budget // 4 * (self.start is not None))
-        noise, guide = None, None
-        while self._extend(size - len(self._sample), guide) and self.meter.left:
-            if noise is None:
-                noise = self._probe()
+        guide, claim, may_interpolate, probed = None, None, self._cross_is_affordable(), False
+        while True:
+            known = len(self._sample)
+            more = self._extend(size - known, guide) and self.meter.left > 0
+            if claim and (held := self._confirmation(self._sample[known:])):
+                return (yield from self._conclude(claim + held))
+            if not more:
+                return (yield from self._conclude())
+            if not probed:
+                probed, self._known_noise = True, self._probe(may_interpolate)
             held = self._fit_stage()
             yield step_of(self._regression, self._sample[self._folds != 0], held, self.meter.spent)
-            if self._good_enough(held.residuals, held.observed):
-                break
+            claim = held if self._good_enough(held.residuals, held.observed) else None
+            self._look_around_outliers()
             size = len(self._sample) * (STAGE_GROWTH if self.start is None else 5)
-            quiet = noise <= QUIET * deviation(self._sample.values)
-            if quiet and size > min(self.meter.budget / 12, 60 * len(self.domain)):
-                if (yield from self._interpolate(noise)):
-                    return (yield from self._accept_interpolant(noise))
-                self._known_noise, noise, size = noise, math.inf, max(size, len(self._sample) * 2)
-            guide = None if quiet and noise < math.inf else self._regression
-        return (yield from self._conclude())
+            may_interpolate &= self._known_noise is not None
+            if claim:
+                size = len(self._sample) + max(CONFIRMING, len(self._sample) // 5)
+            elif may_interpolate and size > min(self.meter.budget / 12, 60 * len(self.domain)):
+                if (yield from self._interpolate(self._known_noise or 0.0)):
+                    return (yield from self._accept_interpolant())
+                may_interpolate, size = False, max(size, len(self._sample) * 2)
+            # Checks of a claim, and of a cross to come, must be plain random points.
+            guide = None if claim or may_interpolate else self._regression
+
+    def _confirmation(self, new: Sample) -> HeldOut | None:
+        """The new values, if they bear out that the goal is reached. A few outliers may be a rare feature."""
+        held = HeldOut.of(self._regression, new)
+        # A jump is never placed exactly, however well random points are predicted.
+        jumps = any(knot.jump for features in self._regression.features for knot in features.knots)
+        suspects = len(self._sample) < 3_000 and not self._regression.weights(self._sample).all()
+        trusted = not suspects and (self.tolerance.requested or not jumps)
+        return held if trusted and self._good_enough(held.residuals, held.observed) else None
+
+    def _look_around_outliers(self) -> None:
+        """Two close neighbours show whether an outlier is an accident or a narrow feature."""
+        continuous = np.array([axis.continuous for axis in self.domain])
+        suspects = self._sample.coordinates[self._regression.weights(self._sample) == 0][-4:]
+        if continuous.any() and 0 < 20 * len(suspects) <= self.meter.left:
+            points = np.repeat(suspects, 2, axis=0)
+            for k in np.flatnonzero(continuous):
+                axis = self.domain[k]
+                points[:, k] = axis.from_unit(
+                    axis.to_unit(points[:, k]) + 0.01 * self._probe_rng.normal(size=len(points))
+                )
+            self._record(points, self.meter(points), np.full(len(points), -1))
 
     def _record(self, points: Array, values: Array, folds: Array) -> None:
         good, old = np.isfinite(values), self._sample
@@ -93,19 +125,29 @@ class BudgetFit:
             raise TTFitError(f"the function failed or gave NaN at all of {self.meter.spent:,} points")
         return len(points) == count
 
-    def _probe(self) -> float:
+    def _cross_is_affordable(self) -> bool:
+        shape = [8 if axis.continuous else len(axis.nodes) for axis in self.domain]
+        return self.meter.budget >= 2.5 * pass_cost(
+            bond_ranks(2, shape), shape
+        ) and not self._design.will_run_out(self.meter.budget)
+
+    def _probe(self, for_cross: bool) -> float | None:
+        """The noise, if a few points show it to be negligible."""
         points, shape = noise_probe(self.domain, self._probe_rng)
-        shape_of_cross = [8 if axis.continuous else len(axis.nodes) for axis in self.domain]
-        least = pass_cost(bond_ranks(2, shape_of_cross), shape_of_cross)
-        if self.meter.budget < max(30 * len(points), 2.5 * least) or len(points) > self.meter.left:
-            return math.inf
-        if self._design.will_run_out(self.meter.budget) or self._design.any_taken(points):
-            return math.inf
+        if (
+            self.meter.budget < 25 * len(points)
+            or len(points) > self.meter.left
+            or self._design.any_taken(points)
+        ):
+            return None
+        if self._design.finite and not for_cross:
+            return None
         self._design.exclude(points)
         values = self.meter(points)
         if self._design.finite:
             self._record(points, values, np.full(len(values), -1))
-        return probed_noise(values.reshape(shape))
+        noise = probed_noise(values.reshape(shape))
+        return noise if noise <= QUIET * deviation(self._sample.values) else None
 
     def _fit_stage(self) -> HeldOut:
         allowed = effort_for(len(self._sample), len(self.domain)) / 3
@@ -164,7 +206,7 @@ class BudgetFit:
                 if self._good_enough(residuals, checks.values) or error <= 30 * noise:
                     return True
             if best > 0.8 * before:
-                return best < max(1e-11 * size, 100 * noise)
+                return best < max(ROUNDING_LEVEL * size, 100 * noise)
             rank, room = max(model.ranks), meter.budget / meter.spent
             if rank >= 6 and reorders < 2 and room > 12 and best > 1e3 * goal:
                 interpolation.reorder(model, best)
@@ -175,9 +217,9 @@ class BudgetFit:
             digits = 5.0 if rank < 6 else float(np.clip(0.55 * math.log2(room), 0.3, 2))
             tolerance = min(max(tolerance / 10**digits, goal), tolerance / 2)
 
-    def _accept_interpolant(self, noise: float) -> Steps:
+    def _accept_interpolant(self) -> Steps:
         assert self._interpolant is not None
-        model, checks = self._interpolant
+        (model, checks), noise = self._interpolant, self._known_noise or 0.0
         # The checks chose among the models, so the last word goes to fresh points as well.
         points = self.domain.sample(
             self._probe_rng, min(self.meter.left, 50 + self.meter.spent // 25, MOST_CHECKS)
@@ -195,8 +237,8 @@ class BudgetFit:
             noise=noise,
             model=model.annotated(None, {"noise_model": "none"}),
         )
-        if error <= 1e-11 * rms(observed):
-            stop = Stop("precision", "Machine precision was reached; more evaluations would not help.")
+        if error <= ROUNDING_LEVEL * rms(observed):
+            stop = precision_stop(len(observed))
         elif error <= 100 * noise:
             stop = Stop(
                 "noise",
@@ -209,11 +251,17 @@ class BudgetFit:
         stop = stop._replace(held_out=(observed, predicted), spread=deviation(observed))
         return self.tolerance.judged(stop, error, rms(observed))
 
-    def _conclude(self) -> Steps:
+    def _conclude(self, held: HeldOut | None = None) -> Steps:
+        """`held` are values that already confirm the present regression."""
         allowed = effort_for(len(self._sample), len(self.domain))
-        regression, held = final_fit(self._regression, self._sample, self._folds, allowed, self.start is None)
+        if held:
+            regression = self._regression.refitted(self._sample, allowed / 2, fresh=False, wary=False)
+        else:
+            regression, held = final_fit(
+                self._origin, self._regression, self._sample, self._folds, allowed, self.start is None
+            )
         if self._interpolation_error() < held.error:
-            return (yield from self._accept_interpolant(0.0))
+            return (yield from self._accept_interpolant())
         step, stop = finish(
             regression, self._sample, held, self.meter.spent, self._bars_rng, self._known_noise
         )
@@ -226,11 +274,11 @@ class BudgetFit:
             if (table := self._whole_table(sure)) is not None:
                 yield Step(self.meter.spent, max(table.ranks), train_error=0.0, model=table)
                 return Stop("exhausted", f"{sentence} The model matches them all.")
-        if not self._sample.values.any() and not self._design.exhausted:
+        if np.ptp(self._sample.values) == 0 and not self._design.exhausted:
             stop = stop._replace(
-                reason="zero",
-                sentence="The function was zero at every point tried;"
-                " a small region where it is not would have been missed.",
+                reason="constant" if self._sample.values.any() else "zero",
+                sentence="The function had the same value at every point tried;"
+                " a small region where it has another would have been missed.",
             )
         return self.tolerance.judged(stop, held.error, rms(held.observed))
 

@@ -93,9 +93,14 @@ def _looks_logarithmic(levels: Array) -> bool:
     return unevenness(np.log(levels)) < 0.6 * unevenness(levels)
 
 
+def too_varied(texts: int, rows: int) -> bool:
+    """Whether so many different texts are labels or dates rather than categories."""
+    return texts > min(limits.CATEGORIES, max(0.9 * rows, 20))
+
+
 def _categories(name: str, values: Array) -> Axis:
     levels = sorted({category_text(value) for value in set(values.tolist())})
-    if len(levels) > min(limits.CATEGORIES, max(0.9 * len(values), 20)):
+    if too_varied(len(levels), len(values)):
         raise InputError(
             f"column {name!r} has {len(levels):,} different texts in {len(values):,} rows, too many for"
             " categories; if it labels the rows, leave it out of the inputs"

@@ -30,7 +30,7 @@ class Design:
         self._drawn = 0
         self._seen: set[bytes] | None = None
         self._queue: Array | None = None
-        if not any(axis.continuous for axis in domain):
+        if not domain.any_continuous:
             grid = Grid(domain)
             self._seen = set()
             if entry_count(grid.shape) <= SMALL_GRID:

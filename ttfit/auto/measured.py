@@ -13,6 +13,7 @@ from ttfit.model.domain import Domain
 from ttfit.model.model import Model
 from ttfit.solvers.result import Plan, Steps, Tolerance
 from ttfit.tensor.linalg import Array, rms, solve_positive
+from ttfit.tensor.train import entry_count
 
 # A table is first fitted in part. From this many rows on, more rows only refine what the part found.
 FIRST_ROWS = 20_000
@@ -55,8 +56,10 @@ class DataFit:
         sample = self._sample[self.rng.permutation(len(self._sample))]
         # Repeats of a point are held out together, or its twin would give it away.
         groups = point_groups(sample.coordinates)
-        if groups.max() < 2 * FOLDS:
-            groups = np.arange(len(sample))
+        nodes = entry_count([len(axis.nodes) for axis in self.domain])
+        if groups.max() + 1 == nodes < 2 * FOLDS:
+            # There are no other points to predict, so only exact copies stay together.
+            groups = point_groups(np.column_stack([sample.coordinates, sample.values]))
         folds = self.rng.permutation(groups.max() + 1)[groups] % FOLDS
         earlier, fresh = self._earlier, self.start is None
         size = min(FIRST_ROWS, len(sample) // 4) if fresh and len(sample) >= 1_000 else len(sample)
@@ -66,7 +69,9 @@ class DataFit:
             earlier = earlier.refitted(part[~held], allowed, fresh, final=False)
             yield step_of(earlier, part[~held], HeldOut.of(earlier, part[held]), size)
             fresh, size = size < FIRST_ROWS, 8 * size
-        regression, held_out = final_fit(earlier, sample, folds, self._allowed(len(sample)), fresh)
+        regression, held_out = final_fit(
+            self._earlier, earlier, sample, folds, self._allowed(len(sample)), fresh
+        )
         step, stop = finish(regression, sample, held_out, len(sample), self.rng)
         assert step.model is not None
         record = {
@@ -76,9 +81,7 @@ class DataFit:
         yield replace(step, model=step.model.annotated(step.model.log_std, record))
         stop = stop._replace(reason="data" if stop.reason == "budget" else stop.reason)
         if self.left_out:
-            stop = stop._replace(
-                sentence=f"{stop.sentence} Rows left out for a missing value: {self.left_out:,}."
-            )
+            stop = stop._replace(note=f"Rows left out for a missing value: {self.left_out:,}.")
         return self.tolerance.judged(stop, held_out.error, rms(sample.values))
 
     def _allowed(self, rows: int) -> float:

@@ -1,6 +1,6 @@
 """From scattered values to a model: the search, inside the loops that settle noise model and bases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -50,6 +50,7 @@ class Regression:
     noise: NoiseModel = NoiseModel()  # noqa: RUF009  (a tuple)
     blend: Blend | None = None
     model_error: float = 0.0  # what the noise leaves in the model, scaled
+    promise: float | None = None  # the scaled error of the caller's start, which a refit should about match
 
     @classmethod
     def blank(cls, domain: Domain, order: list[int] | None = None) -> "Regression":
@@ -82,7 +83,10 @@ class Regression:
         With `fresh`, other starts and bases are tried too. With `wary`, it begins by distrusting large
         residuals; if `final`, it ends by giving full weight to all of them that are not outliers.
         """
-        scale = self.scale or float(np.quantile(np.abs(sample.values), 0.9)) or rms(sample.values) or 1.0
+        scale = float(np.quantile(np.abs(sample.values), 0.9)) or rms(sample.values) or 1.0
+        if self.scale and not 1e-6 < scale / self.scale < 1e6:
+            return Regression.blank(self.domain, self.start.order).refitted(sample, allowed, final=final)
+        scale = self.scale or scale
         work = _Refit(self, sample, scale, Effort(allowed), fresh, wary)
         for _ in range(WARY_ROUNDS * wary):
             if not work.reweigh(wary=True):
@@ -96,7 +100,11 @@ class Regression:
         data, (blend, start) = work.data, work.found
         variance = data.noise_variance(blend.residuals, blend.freedom)
         error = float(np.sqrt(variance * blend.freedom / data.weights.sum()))
-        return Regression(self.domain, data.features, start, scale, work.trusting()[0], blend, error)
+        promise = self.promise
+        if promise is not None and not fresh and variance > (2 * promise) ** 2 + 1e-26:
+            # The start did not suit this function. From here on, every refit tries other starts too.
+            return replace(self, promise=0.0).refitted(sample, allowed, True, wary, final)
+        return Regression(self.domain, data.features, start, scale, work.trusting()[0], blend, error, promise)
 
 
 class _Refit:

@@ -12,7 +12,7 @@ from ttfit.auto.sparse import Sparse
 from ttfit.errors import InputError
 from ttfit.model.basis import quadrature
 from ttfit.model.domain import Domain
-from ttfit.model.model import Model
+from ttfit.model.model import Model, model_in
 
 
 def restart_record(regression: Regression) -> dict[str, Any]:
@@ -30,7 +30,8 @@ def restart_record(regression: Regression) -> dict[str, Any]:
 
 def restarted(model: Model, domain: Domain) -> Regression:
     """A regression that continues from a caller's model of a similar function."""
-    if not isinstance(model, Model) or len(model.axes) != len(domain):
+    model = model_in(model)
+    if len(model.axes) != len(domain):
         raise InputError(f"start must be a model of the same {len(domain)} variables")
     record = model.record.get("restart", {"terms": [], "freedom": 1.0, "knots": [()] * len(domain)})
     if any(
@@ -43,17 +44,22 @@ def restarted(model: Model, domain: Domain) -> Regression:
     ]
     terms = [tuple((axis, j) for axis, j in term) for term in record["terms"]]
     terms = [term for term in terms if all(j < features[axis].size for axis, j in term)]
+    scale = model.rms() or 1.0
+    promise = (model.record.get("holdout_error") or 0.0) / scale
     if record["freedom"] is None:
-        return Regression(domain, features, Start(list(model.order), terms))
+        return Regression(domain, features, Start(list(model.order), terms), scale, promise=promise)
     units, projections = [], []
     for k, pieces in zip(model.order, model.pieces):
-        unit, weights = quadrature(domain[k], pieces.breaks, 48)
+        unit, shares = quadrature(domain[k], pieces.breaks, 48)
         coordinates = domain[k].from_unit(unit)
         units.append(model.axes[k].to_unit(np.clip(coordinates, *model.axes[k].bounds)))
-        projections.append(features[k].at(coordinates, features[k].size) * weights)
+        projections.append(features[k].at(coordinates, features[k].size) * shares)
     train = model.sampled(units).mapped(projections)
-    scale = train.norm() or 1.0
-    train = simplified(train / scale, max(0.01 * (model.record.get("holdout_error") or 0.0) / scale, 1e-14))
+    train = simplified(train / scale, max(0.01 * promise, 1e-14))
     return Regression(
-        domain, features, Start(list(model.order), terms, train, record["freedom"], fitted=False), scale
+        domain,
+        features,
+        Start(list(model.order), terms, train, record["freedom"], fitted=False),
+        scale,
+        promise=promise,
     )

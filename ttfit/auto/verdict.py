@@ -1,7 +1,7 @@
 """The last fit of a sample: held-out error, noise, error bars, and whether more values would help."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from ttfit.auto.restart import restart_record
 from ttfit.auto.sparse import fit_sparse
 from ttfit.model.model import Model
 from ttfit.solvers.holdout import sampled_error
-from ttfit.solvers.result import Step, Stop
+from ttfit.solvers.result import PRECISION, Step, Stop
 from ttfit.tensor.linalg import Array, deviation, rms
 from ttfit.tensor.train import TensorTrain
 
 FOLDS = 10
-PRECISION = 1e-13
+# Up to this size, more folds and a last search afresh are cheap, and they matter most.
+SMALL_SAMPLE = 1_500
 # Selection makes posterior variances too small. This factor gave nominal coverage on the benchmark families.
 UNDERSTATEMENT = 1.6
 
@@ -75,37 +76,40 @@ def step_of(regression: Regression, sample: Sample, held: HeldOut, evaluations: 
     assert regression.blend is not None
     kept = regression.weights(sample) > 0
     train_error = rms(regression.blend.residuals[kept]) * regression.scale
-    noise = train_error / math.sqrt(max(1 - regression.blend.freedom / kept.sum(), 0.05))
     error = held.error if len(held.observed) else None
+    # A model with nearly as many degrees of freedom as values leaves no trace of the noise.
+    spare = 1 - regression.blend.freedom / kept.sum()
+    noise = min(train_error / math.sqrt(spare), 1.2 * (error or math.inf)) if spare > 0.25 else None
     model = regression.model
-    return Step(
-        evaluations,
-        max(model.ranks),
-        train_error,
-        error,
-        noise=min(noise, error or noise) if noise > 1.2 * (error or noise) else noise,
-        model=model,
-    )
+    return Step(evaluations, max(model.ranks), train_error, error, noise=noise, model=model)
 
 
 def final_fit(
-    earlier: Regression, sample: Sample, folds: Array, allowed: float, fresh: bool
+    origin: Regression, earlier: Regression, sample: Sample, folds: Array, allowed: float, fresh: bool
 ) -> tuple[Regression, HeldOut]:
     """Fit without fold 0 and score on it, go on to other folds while the score is unsure, then fit all.
 
-    `earlier` must not have seen fold 0. A fold of -1 is never held out.
+    `earlier` must not have seen fold 0, and `origin` none of the sample. A fold of -1 is never held out.
     """
     if not folds.any():
         folds = folds - 1  # a single point cannot be spared
     first = earlier.refitted(sample[folds != 0], allowed, fresh)
     held = HeldOut.of(first, sample[folds == 0])
-    # Further folds start blank, since `first` has seen them; each costs about as much again.
-    for fold in range(1, min(FOLDS, 1 + 3_000 // len(sample) * (len(sample) <= 1_500))):
+    small = len(sample) <= SMALL_SAMPLE
+    for fold in range(1, min(FOLDS, 1 + 2 * SMALL_SAMPLE // len(sample) * small)):
         if held.settled or not 0 < np.count_nonzero(folds == fold) < len(folds):
             break
-        blank = Regression.blank(earlier.domain, first.start.order)
-        held += HeldOut.of(blank.refitted(sample[folds != fold], allowed / 3), sample[folds == fold])
-    return first.refitted(sample, allowed / 2, fresh and len(sample) <= 1_500, wary=False), held
+        start = Regression.blank(earlier.domain, first.start.order) if fresh else origin
+        held += HeldOut.of(start.refitted(sample[folds != fold], allowed / 3, fresh), sample[folds == fold])
+    return first.refitted(sample, allowed / 2, fresh and small, wary=False), held
+
+
+def precision_stop(checks: int) -> Stop:
+    return Stop(
+        "precision",
+        f"Machine precision was reached on {checks:,} held-out values. More evaluations would help only"
+        " if the function has features small enough to fall between them.",
+    )
 
 
 def finish(
@@ -116,44 +120,35 @@ def finish(
     rng: np.random.Generator,
     noise: float | None = None,
 ) -> tuple[Step, Stop]:
-    """The last step, whose model has error bars, and a stop whose sentence judges the use of more values."""
-    assert regression.blend is not None
+    """The last step, with error bars, and a stop that judges the use of more values. `noise` is one known."""
     step, outlying = step_of(regression, sample, held, evaluations), regression.weights(sample) == 0
-    assert step.noise is not None
+    quiet = noise is not None
     if noise is None:
         noise = _replicate_noise(sample[~outlying]) or step.noise
-    error = step.holdout_error if step.holdout_error is not None else math.inf
-    # What the held-out error shows beyond the noise, less its own uncertainty, is the model's.
-    unsure = 2 * sampled_error(held.residuals).standard_error if len(held.observed) else 0.0
-    shown = (max(error - unsure, 0) / regression.scale) ** 2 - (noise / regression.scale) ** 2
-    expected = UNDERSTATEMENT * float(held.variances.mean()) if len(held.variances) else math.inf
-    factor = UNDERSTATEMENT * max(1.0, shown / (expected + 1e-300) if math.isfinite(shown) else 1.0)
-    log_std, own_error = _error_bars(regression, sample, factor, rng)
-    if error <= PRECISION * rms(held.observed):
-        stop = Stop("precision", "Machine precision was reached; more evaluations would not help.")
-        noise = 0.0
-    elif own_error < 0.6 * noise:
+    error = step.holdout_error if step.holdout_error is not None else rms(sample.values) or 1.0
+    # What the held-out error shows beyond the noise is the model's, unless it may be chance.
+    unsure = 2 * sampled_error(held.residuals).standard_error if (noise or 0.0) > 0.5 * error else 0.0
+    shown = (max(error - unsure, 0) / regression.scale) ** 2 - ((noise or 0.0) / regression.scale) ** 2
+    log_std, own_error = _error_bars(regression, sample, held, shown, rng)
+    if len(held.observed) and error <= PRECISION * rms(held.observed):
+        stop, noise, quiet = precision_stop(len(held.observed)), 0.0, True
+    elif own_error < 0.6 * (noise or 0.0):
         stop = Stop(
             "budget",
-            f"The held-out error is mostly noise, or detail too fine to resolve. The model's own error"
-            f" is about {own_error:.2g}; four times the evaluations would about halve it.",
+            "The held-out error looks like noise, though detail too fine to resolve would look the same."
+            f" If it is noise, the model's own error is about {own_error:.2g}, and four times the"
+            " evaluations would halve it.",
         )
     else:
         stop = Stop("budget", "The model is limited by the number of values; more evaluations should help.")
-    if count := int(outlying.sum()):
-        stop = stop._replace(
-            sentence=f"{stop.sentence} {count:,} gross outlier{'s were' if count > 1 else ' was'} left out."
-        )
-    kind = "none" if noise == 0 else "growing" if regression.noise.growth else "constant"
+    kind = "none" if quiet else "growing" if regression.noise.growth else "constant"
     model = regression.model.annotated(log_std, {"noise_model": kind, "restart": restart_record(regression)})
     stop = stop._replace(
         held_out=(held.observed, held.predicted),
         spread=deviation(held.observed if len(held.observed) >= 30 else sample.values[~outlying]),
         outliers=regression.domain.decode(sample.coordinates[outlying]),
     )
-    return Step(
-        evaluations, step.max_rank, step.train_error, step.holdout_error, noise=noise, model=model
-    ), stop
+    return replace(step, noise=noise, model=model), stop
 
 
 def _replicate_noise(sample: Sample) -> float | None:
@@ -173,17 +168,23 @@ def point_groups(coordinates: Array) -> Array:
 
 
 def _error_bars(
-    regression: Regression, sample: Sample, factor: float, rng: np.random.Generator
+    regression: Regression, sample: Sample, held: HeldOut, shown: float, rng: np.random.Generator
 ) -> tuple[Model, float]:
     """A small train of the log standard error, and that error's root mean square where the values lie.
 
+    `shown` is the model's mean square error by the held-out values; the bars widen to match it.
     The posterior variance needs a covariance for every core; this summary of it is as cheap as the model.
     """
     assert regression.blend is not None
     domain, order = regression.domain, regression.blend.order
     count = min(300 + 100 * len(domain), 3_000)
     points = np.vstack([domain.sample(rng, count), sample.coordinates[: count // 2]])
-    variance = factor * regression.blend.variance(regression.at(points)) + 1e-28
+    expected = float(held.variances.mean()) if len(held.variances) else math.inf
+    variance = max(UNDERSTATEMENT, shown / (expected + 1e-300)) * regression.blend.variance(
+        regression.at(points)
+    )
+    # A last fit that happens to interpolate is far surer of itself than the held-out fits had cause to be.
+    variance += max(shown / 2 - np.median(variance), 0) * (variance.mean() < shown / 2) + 1e-28
     logs = np.log(variance) / 2
     # A little noise stops the polynomial from chasing detail that error bars do not need.
     data = Data([Features(axis) for axis in domain], points, logs + 0.1 * rng.normal(size=len(logs)))

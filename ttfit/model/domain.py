@@ -42,6 +42,10 @@ class Domain(tuple[Axis, ...]):
     def named(self) -> bool:
         return all(axis.name is not None for axis in self)
 
+    @property
+    def any_continuous(self) -> bool:
+        return any(axis.continuous for axis in self)
+
     def reordered(self, order: Sequence[int]) -> "Domain":
         names = self.names
         return Domain({names[k]: self[k] for k in order})
@@ -173,4 +177,7 @@ def _as_axis(item: Any) -> Axis:
         raise InputError(f"an axis must be an Axis, a pair (low, high) or a list of values, not {item!r}")
     if len(item) == 2 and all(isinstance(end, Real) and not isinstance(end, bool) for end in item):
         return Axis(range=item)
-    return Axis(values=item)
+    try:
+        return Axis(values=item)
+    except InputError as error:
+        raise InputError(f"the axis {item!r:.60}: {error}; give each variable its own (low, high)") from None

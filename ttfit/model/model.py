@@ -1,6 +1,7 @@
 """A function of many variables: a train of coefficients and a basis for each axis."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -128,10 +129,15 @@ class Model:
 
     def variance(self) -> float:
         """The variance under the same measure as `mean`."""
+        deviation = self.rms(about=self.mean())
+        return deviation * deviation
+
+    def rms(self, about: float = 0.0) -> float:
+        """The root mean square distance of the values from `about`, under the same measure."""
         values, weights = self.weighted()
-        centred = (values - self.mean()).cores
-        spread_of_values = TensorTrain(core * np.sqrt(w)[:, None] for core, w in zip(centred, weights)).norm()
-        return spread_of_values * spread_of_values
+        return TensorTrain(
+            core * np.sqrt(w)[:, None] for core, w in zip((values - about).cores, weights)
+        ).norm()
 
     def integral(self) -> float:
         """The integral over every numeric axis's interval, summed over categories and fixed values."""
@@ -149,10 +155,34 @@ class Model:
             cores.append(weights[None] @ pieces.at(points))
         return TensorTrain(cores).sum()
 
+    def without(self, k: int, categories: Array) -> "Model":
+        """The model less the categories of axis k that the mask marks."""
+        position, axes, bases, cores = (
+            self.order.index(k),
+            list(self.axes),
+            list(self.bases),
+            self.train.cores,
+        )
+        axes[k] = replace(axes[k], values=np.array(axes[k].values)[~categories].tolist())
+        bases[position], cores[position] = Nodal(axes[k]), cores[position][:, ~categories]
+        log_std = self.log_std.without(k, categories) if isinstance(self.log_std, Model) else self.log_std
+        record = {key: value for key, value in self.record.items() if key != "restart"}
+        return Model(TensorTrain(cores), axes, bases, order=self.order, log_std=log_std, record=record)
+
     def save(self, path: str | Path) -> None:
         from ttfit.model.file import save
 
         save(self, path)
+
+
+def model_in(given: Any) -> Model:
+    """The model itself, also from the `Fit` that holds it or from its file."""
+    from ttfit.model.file import load
+
+    model = load(given) if isinstance(given, str | Path) else getattr(given, "model", given)
+    if not isinstance(model, Model):
+        raise InputError(f"expected a Model, a Fit or a model file, not {type(given).__name__}")
+    return model
 
 
 def _clips(outside: str) -> bool:

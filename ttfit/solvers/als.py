@@ -10,12 +10,12 @@ import numpy as np
 
 from ttfit import limits
 from ttfit.errors import InputError, suggestion
-from ttfit.model.model import Model
+from ttfit.model.model import Model, model_in
 from ttfit.solvers.cross import Cross
 from ttfit.solvers.fibers import FiberProblem, Fibers
 from ttfit.solvers.gauss_newton import gauss_newton
 from ttfit.solvers.grid import Tensor
-from ttfit.solvers.holdout import Holdout, between_nodes
+from ttfit.solvers.holdout import Holdout, between_nodes, held_between_nodes
 from ttfit.solvers.result import Plan, Step, Steps, Stop, Tolerance
 from ttfit.solvers.sweeps import sweeps
 from ttfit.tensor.linalg import Array, deviation, rms
@@ -76,7 +76,9 @@ class Als:
         self._checks = min(CHECKS, max(budget // 20, 1)) * self.evaluable
         self._untouched = 0
         self._share = math.inf  # parameters a fitted value
-        self._continuous = any(axis.continuous for axis in self.tensor.grid.domain)
+        self._continuous = self.tensor.grid.domain.any_continuous
+        if budget < 2 * self._checks:
+            raise InputError("a budget of 1 is too small for als", "budget")
         self._cross = None if self.start is not None else Cross(self.tensor, self.rng, self.ranks)
         self._train = None if self.start is None else self._checked_start(self.start)
         self._most = self._train.ranks if self._train else bond_ranks(self.ranks or 4, shape)
@@ -89,7 +91,8 @@ class Als:
         limits.require_memory("this many fibers at these ranks", self.plan().memory, "fibers")
 
     def _checked_start(self, start: TensorTrain | Model) -> TensorTrain:
-        if isinstance(start, Model):
+        if not isinstance(start, TensorTrain | list | tuple):
+            start = model_in(start)
             if start.order != tuple(range(len(self.tensor.shape))):
                 raise InputError("start must be a model of the same variables, in their own order")
             start = self.tensor.grid.values(start)
@@ -97,6 +100,8 @@ class Als:
             start = TensorTrain(start)
         if start.shape != self.tensor.shape:
             raise InputError(f"start has shape {start.shape}, but the grid has shape {self.tensor.shape}")
+        if not start.rms():
+            raise InputError("start is zero everywhere, and least squares cannot move from there")
         if self.ranks is not None and np.greater(bond_ranks(self.ranks, start.shape), start.ranks).any():
             raise InputError(f"start has ranks {start.ranks}, lower than those asked for")
         return start if self.ranks is None else start.round(ranks=self.ranks)
@@ -112,9 +117,28 @@ class Als:
         return Plan(evaluations, start.memory + sides + blocks + 80.0 * count * sum(shape), exact=False)
 
     def steps(self) -> Steps:
-        meter, grid = self.tensor.meter, self.tensor.grid
         reserve = self._checks * self._continuous
-        meter.budget -= reserve
+        with self.tensor.meter.keeping(reserve):
+            stop = yield from self._stages()
+        last = self._last
+        assert last.model is not None and self._train is not None
+        pairs = self._holdout.pairs(self._train) if self._holdout else None
+        if between := between_nodes(self.tensor, last.model, self.rng, reserve):
+            pairs, error = between, rms(between[0] - between[1])
+            yield (last := replace(last, evaluations=self.tensor.meter.spent, holdout_error=error))
+        values = pairs[0] if pairs else np.concatenate([block.ravel() for block in self._data.values])
+        error, size = last.holdout_error or last.train_error or 0.0, rms(values)
+        target = max(self.tolerance.error(size), self._schedule.until or 0.0)
+        stop = self.tolerance.judged(held_between_nodes(stop, error, target, size), error, size)
+        if last.noise:
+            # The noise's share of the model's error, or what the held-out error shows beyond the noise.
+            excess = math.sqrt(max((error / last.noise) ** 2 - 1.15, 0))
+            stop = stop._replace(std=last.noise * max(math.sqrt(self._share), excess))
+        missed = stop.missed or (self._schedule.until is not None and stop.reason != "tolerance")
+        return stop._replace(held_out=pairs, spread=deviation(values), missed=missed)
+
+    def _stages(self) -> Steps:
+        meter, grid = self.tensor.meter, self.tensor.grid
         # Each axis draws from its own stream, so that a longer schedule starts with the same fibers.
         self._streams = self.rng.spawn(len(grid.shape))
         self._holdout = Holdout.draw(self.tensor, self.rng, self._checks) if self.evaluable else None
@@ -148,20 +172,26 @@ class Als:
                 stop = Stop("budget", f"The budget ended at {drawn} fibers a dimension; {self._advice()}")
             if stop:
                 break
-        meter.budget += reserve
-        return (
-            yield from self._finish(
-                stop or Stop("schedule", f"All fibers were fitted; {self._advice()}"), best
+        self._data, stop = data, stop or Stop("schedule", f"All fibers were fitted; {self._advice()}")
+        # Exactly so many sweeps were asked for, or else the best model.
+        if (
+            self.sweeps is None
+            and self._holdout
+            and self._holdout.error(self._train) > 1.05 * self._holdout.error(best)
+        ):
+            self._train, self._last = best, self._step(best, fibers=drawn)
+            yield self._last
+            return stop._replace(
+                note="An earlier model did better on held-out points, and is the one returned."
             )
-        )
+        return stop
 
     def _cross_start(self, cross: Cross) -> Generator[Step, None, Fibers]:
         # Half of a budget is kept for the fibers, if the cross can do with the rest.
         meter = self.tensor.meter
         kept = max(min(meter.left // 2, meter.left - 2 * cross.plan().evaluations), 0)
-        meter.budget -= kept
-        yield from cross.refine()
-        meter.budget += kept
+        with meter.keeping(kept):
+            yield from cross.refine()
         self._train = cross.train
         if self.ranks is None:
             # Singular values far below the cross's own error are noise that it interpolated.
@@ -236,30 +266,6 @@ class Als:
 
     def _size(self) -> float:
         return self._train.rms() if self._train else 0.0
-
-    def _finish(self, stop: Stop, best: TensorTrain) -> Steps:
-        last, pairs = self._last, None
-        assert last.model is not None
-        if self._holdout:
-            pairs = self._holdout.pairs(self._train or best)
-        if self._continuous and self.evaluable:
-            pairs = between_nodes(self.tensor, last.model, self.rng, self._checks)
-            last = replace(last, evaluations=self.tensor.meter.spent, holdout_error=rms(pairs[0] - pairs[1]))
-            yield last
-        if last.noise is not None and last.model is not None:
-            # The noise's share of the model's error, or what the held-out error shows beyond the noise.
-            excess = math.sqrt(max(((last.holdout_error or 0) / (last.noise or 1)) ** 2 - 1.15, 0))
-            stop = stop._replace(std=last.noise * max(math.sqrt(self._share), excess))
-        missed = self._schedule.until is not None and stop.reason != "tolerance"
-        missed |= (
-            self.tolerance.requested and not (last.holdout_error or last.train_error or 0) <= self._target()
-        )
-        values = (
-            pairs[0]
-            if pairs
-            else np.concatenate([block.ravel() for block in self._own.values] if self._own else [])
-        )
-        return stop._replace(held_out=pairs, spread=deviation(values), missed=missed)
 
 
 def _without_small(train: TensorTrain, size: float) -> TensorTrain:

@@ -12,21 +12,18 @@ from ttfit.errors import InputError
 from ttfit.model.model import Model
 from ttfit.solvers.cross_pass import CrossPasses, pass_cost
 from ttfit.solvers.grid import BudgetSpent, Tensor
-from ttfit.solvers.holdout import Holdout, between_nodes, sampled_error
+from ttfit.solvers.holdout import Holdout, between_nodes, held_between_nodes, sampled_error
 from ttfit.solvers.noise_level import roughness, unfolding_floor
-from ttfit.solvers.result import Plan, Step, Steps, Stop, Tolerance
+from ttfit.solvers.result import PRECISION, ROUNDING_LEVEL, Plan, Step, Steps, Stop, Tolerance
 from ttfit.tensor.linalg import Array, rms
 from ttfit.tensor.train import Ranks, TensorTrain, bond_ranks, entry_count
 
-DEFAULT_RTOL = 1e-10
 CHECKS = 200
 FIRST_RANK = 4
 MOST_PASSES = 24
 PATIENT_RANK = 96
 # Without a budget, ranks stop growing where one pass would take this many evaluations.
 DEFAULT_BUDGET = 5_000_000
-PRECISION = 1e-14
-ROUNDING_LEVEL = 1e-11
 
 
 class Pass(NamedTuple):
@@ -69,7 +66,7 @@ class Cross:
     def __post_init__(self) -> None:
         self.passes = CrossPasses(self.tensor, self.rng)
         self._most = bond_ranks(limits.RANK if self.ranks is None else self.ranks, self.tensor.shape)
-        self._continuous = any(axis.continuous for axis in self.tensor.grid.domain)
+        self._continuous = self.tensor.grid.domain.any_continuous
         self._checks = min(CHECKS, max(self.tensor.meter.budget // 10, 1))
         self._limit = self._first_limit()
         self._cautious = False
@@ -103,33 +100,30 @@ class Cross:
         self.train = TensorTrain.constant(self.tensor.shape, float(self.holdout.values.mean()))
         self._size = rms(self.holdout.values)
         try:
-            return (yield from self._refine())
+            stop = yield from self._refine()
         except BudgetSpent:
-            return self._budget_stop()
+            stop = self._budget_stop()
+        self.tensor.ignore_dead_nodes()
+        return stop
 
     def steps(self) -> Steps:
-        meter, reserve = self.tensor.meter, self._checks * self._continuous
-        meter.budget -= reserve
-        stop = yield from self.refine()
-        meter.budget += reserve
+        reserve = self._checks * self._continuous
+        with self.tensor.meter.keeping(reserve):
+            stop = yield from self.refine()
         model = self.tensor.grid.model(self.train)
-        pairs = self.holdout.pairs(self.tensor.grid.projected(self.train))
-        if self._continuous:
-            pairs = between_nodes(self.tensor, model, self.rng, reserve)
-        error = rms(pairs[0] - pairs[1])
-        if stop.reason in ("tolerance", "precision") and error > max(
-            self._target, ROUNDING_LEVEL * self._size
-        ):
-            stop = Stop("basis", "The cross converged at the nodes, but its polynomials err; raise degree.")
-        yield self._step(model, error)
-        missed = self.tolerance.requested and (
-            not error <= self._target or stop.reason in ("zero", "unresolved")
+        pairs = between_nodes(self.tensor, model, self.rng, reserve) or self.holdout.pairs(
+            self.tensor.grid.values(model)
         )
-        return stop._replace(held_out=pairs, spread=self.holdout.spread, missed=missed)
+        error = rms(pairs[0] - pairs[1])
+        yield self._step(model, error)
+        stop = self.tolerance.judged(
+            held_between_nodes(stop, error, self._target, self._size), error, self._size
+        )
+        return stop._replace(held_out=pairs, spread=self.holdout.spread)
 
     @property
     def _target(self) -> float:
-        return self.tolerance.error(self._size, DEFAULT_RTOL)
+        return self.tolerance.error(self._size, self.holdout.spread)
 
     def _step(self, model: Model, error: float) -> Step:
         return Step(
@@ -158,7 +152,7 @@ class Cross:
             train = self.passes.run(strictness * self._target, ranks, hints)
             error = self._accept(train, first=not history)
             history.append(Pass(error, max(train.ranks), self.passes.capped))
-            goal = max(self._target, PRECISION * self._size)
+            goal = max(self._target, PRECISION * self._size / 10)
             hints = self._missed_feature(train) if error <= goal else hints[:0]
             if error <= goal and not len(hints) and self._confirmed(train, goal):
                 return self._converged(train)
@@ -214,7 +208,7 @@ class Cross:
         if self._floor or (self.passes.capped and not at_ranks and stalled(history, self._size, noise)):
             # Rough fibers may yet be of low rank. An unfolding tells, for far less than another pass.
             self._floor = self._floor or [
-                unfolding_floor(self.tensor, self.rng, min(8 * history[-1].rank, PATIENT_RANK))
+                unfolding_floor(self.tensor, self.rng, min(8 * history[-1].rank, 128))
             ]
             noise = min((level for level in (noise, *self._floor) if level is not None), default=None)
         self._cautious = noise is not None and near_noise(error, self._size, noise)
@@ -243,9 +237,7 @@ class Cross:
 
     def _confirmed(self, train: TensorTrain, goal: float) -> bool:
         """A narrow success is checked again on more points, since errors hide in small regions."""
-        if self.holdout.exhaustive or self.holdout.error(train) <= max(
-            goal / 100, 10 * PRECISION * self._size
-        ):
+        if self.holdout.exhaustive or self.holdout.error(train) <= max(goal / 100, PRECISION * self._size):
             return True
         count = min(max(500, self.tensor.meter.spent // 8), 20_000, self.tensor.meter.left)
         if count > len(self.holdout.values):

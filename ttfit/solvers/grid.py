@@ -1,6 +1,8 @@
 """A function seen as a tensor: nodes on every axis, entries by index, each paid for once."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import repeat
 
@@ -35,6 +37,15 @@ class Meter:
     @property
     def left(self) -> int:
         return self.budget - self.spent
+
+    @contextmanager
+    def keeping(self, count: int) -> Iterator[None]:
+        """Hold back some of the budget for later."""
+        self.budget -= count
+        try:
+            yield
+        finally:
+            self.budget += count
 
     def __call__(self, coordinates: Array) -> Array:
         if len(coordinates) > self.left:
@@ -97,6 +108,12 @@ class Grid:
     def model(self, values: TensorTrain) -> Model:
         return Model(values.mapped(self._inverses), self.domain, self.bases)
 
+    def ignore(self, k: int, nodes: Array) -> None:
+        """Fit axis k's polynomials without these nodes, preferring low degrees where that leaves a choice."""
+        if (design := self._designs[k]) is not None:
+            ease, kept = 0.6 ** np.arange(design.shape[1]), ~nodes[:, None]
+            self._inverses[k] = ease[:, None] * np.linalg.pinv(design * ease * kept, rcond=1e-13) * kept.T
+
     def values(self, model: Model) -> TensorTrain:
         """A model's values at the nodes; its variables must be in the grid's order."""
         return model.sampled([axis.to_unit(nodes) for axis, nodes in zip(self.domain, self.nodes)])
@@ -137,6 +154,14 @@ class Tensor:
         """Indices and values of all remembered entries."""
         indices = np.frombuffer(b"".join(self._known), self._key_type).reshape(-1, len(self.shape))
         return indices.astype(np.int64), np.array(list(self._known.values()))
+
+    def ignore_dead_nodes(self) -> None:
+        """Keep nodes where the function has only ever failed out of the grid's polynomials."""
+        if any(map(math.isnan, self._known.values())):
+            indices, values = self.remembered()
+            for k, column in enumerate(indices[np.isfinite(values)].T):
+                if (dead := np.bincount(column, minlength=self.shape[k]) == 0).any():
+                    self.grid.ignore(k, dead)
 
     def fibers(self, through: Array, axis: int, random: bool = False) -> Array:
         """Values (m, n) along `axis`. Random fibers of a vast grid never meet, and so are not remembered."""

@@ -7,6 +7,7 @@ import numpy as np
 from ttfit.errors import TTFitError
 from ttfit.model.model import Model
 from ttfit.solvers.grid import Tensor, all_indices
+from ttfit.solvers.result import ROUNDING_LEVEL, Stop
 from ttfit.tensor.linalg import Array, deviation, rms
 from ttfit.tensor.train import TensorTrain, entry_count
 
@@ -55,9 +56,22 @@ class Holdout(NamedTuple):
         return deviation(self.values)
 
 
-def between_nodes(tensor: Tensor, model: Model, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
-    """Observed and predicted values at random points of the domain, which on continuous axes are no nodes."""
+def between_nodes(
+    tensor: Tensor, model: Model, rng: np.random.Generator, count: int
+) -> tuple[Array, Array] | None:
+    """Observed and predicted values at random points between the nodes; None if there are none to be had."""
+    if not count:
+        return None
     points = tensor.grid.domain.sample(rng, count)
     values = tensor.meter(points)
     good = np.isfinite(values)
-    return values[good], model.evaluate(points[good])
+    return (values[good], model.evaluate(points[good])) if good.any() else None
+
+
+def held_between_nodes(stop: Stop, error: float, target: float, size: float) -> Stop:
+    """Success at the nodes stands only if the finished model's `error` bears it out."""
+    if stop.reason in ("tolerance", "precision") and error > max(target, ROUNDING_LEVEL * size):
+        return Stop(
+            "basis", "The values at the nodes are matched, but the polynomials err; raise degree, or use fit."
+        )
+    return stop

@@ -23,9 +23,10 @@ def roughness(tensor: Tensor, fibers: Sequence[Sequence[Array]]) -> float | None
 
 
 def unfolding_floor(tensor: Tensor, rng: np.random.Generator, size: int) -> float | None:
-    """From the least singular value of a random block of the middle unfolding, of up to `size` rows.
+    """From a small singular value of a random block of the middle unfolding, of up to `size` rows.
 
-    White noise of size σ keeps that value of an m × n block near σ(√n − √m). None if no block fits.
+    White noise of size σ keeps all those of an m × n block above σ(√n − √m). The very least is no guide,
+    because rounding noise repeats itself on a few rows. None if no block fits.
     """
     logs = np.cumsum(np.log(tensor.shape))
     bond = int(np.abs(logs - logs[-1] / 2).argmin()) + 1
@@ -45,4 +46,6 @@ def unfolding_floor(tensor: Tensor, rng: np.random.Generator, size: int) -> floa
     if np.isnan(block).any():
         return None
     block, exponent = gauge.normalised(block)
-    return math.ldexp(svd(block)[1][-1], exponent) / (math.sqrt(len(long)) - math.sqrt(len(short)))
+    return math.ldexp(svd(block)[1][-len(short) // 6], exponent) / (
+        math.sqrt(len(long)) - math.sqrt(len(short))
+    )

@@ -16,6 +16,10 @@ from ttfit.tensor.train import require_tolerances
 Function = Callable[[Array], Array]
 """All that a solver knows of a function: coordinates (m, d) give values (m,), NaN where it failed."""
 
+DEFAULT_RTOL = 1e-10
+# Relative errors: machine precision, and the level below which rounding may explain a stall.
+PRECISION = 1e-13
+ROUNDING_LEVEL = 1e-11
 # A model is poor when its error is this share of what a constant would leave.
 POOR_SHARE = 0.5
 # Sampled predictions kept in the model for its report.
@@ -55,6 +59,7 @@ class Stop(NamedTuple):
     held_out: tuple[Array, Array] | None = None  # observed and predicted values
     spread: float | None = None  # the error that a constant model would have
     missed: bool = False  # a requested tolerance was not reached
+    note: str = ""  # said after the sentence, whatever a tolerance makes of that
     std: float | None = None  # the model's own error, where the held-out error includes noise
     outliers: Array | None = None  # coordinates of the points that lost their weight
 
@@ -93,16 +98,22 @@ class Tolerance:
     def requested(self) -> bool:
         return self.rtol is not None or self.atol is not None
 
-    def error(self, size: float, default_rtol: float = 0.0) -> float:
-        return max((self.rtol or 0.0) * size, self.atol or 0.0) if self.requested else default_rtol * size
+    def error(self, size: float, spread: float | None = None) -> float:
+        """The error to reach. If none was requested: zero, or given the values' `spread`, the default."""
+        if self.requested or spread is None:
+            return max((self.rtol or 0.0) * size, self.atol or 0.0)
+        # A large offset must not hide the function's variation.
+        return max(DEFAULT_RTOL * min(size, 100 * spread), PRECISION * size / 10)
 
     def judged(self, stop: Stop, error: float, size: float) -> Stop:
-        """The stop, amended by whether a held-out error meets the requested tolerance."""
+        """The stop, amended by whether the final error meets the requested tolerance."""
         if not self.requested:
             return stop
-        if error <= self.error(size):
-            return stop._replace(reason="tolerance", sentence="The tolerance was reached on held-out values.")
-        return stop._replace(missed=True, sentence=f"The tolerance was missed. {stop.sentence}")
+        if stop.reason in ("zero", "unresolved") or not error <= self.error(size):
+            return stop._replace(missed=True, sentence=f"The tolerance was missed. {stop.sentence}")
+        if stop.reason in ("tolerance", "constant"):
+            return stop
+        return stop._replace(reason="tolerance", sentence="The tolerance was reached on held-out values.")
 
 
 @dataclass(frozen=True)
@@ -157,6 +168,10 @@ def conclude(last: Step, history: list[Step], stop: Stop) -> Fit:
     """The fit that ends with `last`. A poor model says so in its stop reason, its file and a warning."""
     assert last.model is not None
     error, sentence = last.train_error if last.holdout_error is None else last.holdout_error, stop.sentence
+    if stop.outliers is not None and (count := len(stop.outliers)):
+        sentence += f" Gross outliers left out: {count:,}."
+    if stop.note:
+        sentence += f" {stop.note}"
     poor = False
     if error is not None and stop.spread and stop.reason not in ("tolerance", "precision"):
         poor = not error <= POOR_SHARE * stop.spread

@@ -7,10 +7,9 @@ import numpy as np
 
 from ttfit import limits
 from ttfit.errors import InputError, TTFitError
-from ttfit.solvers.cross import DEFAULT_RTOL, PRECISION
 from ttfit.solvers.grid import Tensor, all_indices
-from ttfit.solvers.holdout import between_nodes
-from ttfit.solvers.result import Plan, Step, Steps, Stop, Tolerance
+from ttfit.solvers.holdout import between_nodes, held_between_nodes
+from ttfit.solvers.result import PRECISION, Plan, Step, Steps, Stop, Tolerance
 from ttfit.tensor.dense import tt_svd
 from ttfit.tensor.linalg import deviation, rms
 from ttfit.tensor.threads import chunks
@@ -28,7 +27,7 @@ class Svd:
 
     def __post_init__(self) -> None:
         bond_ranks(self.ranks, self.tensor.shape)
-        self._checks = CHECKS * any(axis.continuous for axis in self.tensor.grid.domain)
+        self._checks = CHECKS * self.tensor.grid.domain.any_continuous
         entries = entry_count(self.tensor.shape)
         limits.require_memory(f"the SVD of {entries:.3g} entries (cross needs far less)", 48 * entries)
         if entries + self._checks > self.tensor.meter.budget:
@@ -47,21 +46,18 @@ class Svd:
         if failed := np.count_nonzero(np.isnan(dense)):
             raise TTFitError(f"svd needs every entry, and {failed:,} failed or are NaN; use cross or fit")
         size = rms(dense)
-        target = self.tolerance.error(size, DEFAULT_RTOL if self.ranks is None else 0.0)
+        target = self.tolerance.error(size, deviation(dense) if self.ranks is None else None)
         train = tt_svd(dense.reshape(grid.shape), atol=target * math.sqrt(dense.size), ranks=self.ranks)
         model, fitted = grid.model(train), grid.projected(train).full().ravel()
         error = rms(dense - fitted)
-        pairs = holdout = None
-        if self._checks:
-            pairs = between_nodes(self.tensor, model, self.rng, self._checks)
-            holdout = rms(pairs[0] - pairs[1])
+        pairs = between_nodes(self.tensor, model, self.rng, self._checks)
+        holdout = rms(pairs[0] - pairs[1]) if pairs else None
         yield Step(meter.spent, max(model.ranks), train_error=error, holdout_error=holdout, model=model)
-        worst = max(error, holdout or 0.0)
-        if worst <= max(target, 100 * PRECISION * size):
+        stop = Stop("ranks", "Every entry was used; the ranks or the degree limit the accuracy.")
+        if error <= max(target, 10 * PRECISION * size):
             stop = Stop(
-                "tolerance" if worst <= target else "precision", "Every entry was used and is matched."
+                "tolerance" if error <= target else "precision", "Every entry was used and is matched."
             )
-        else:
-            stop = Stop("ranks", "Every entry was used; the ranks or the degree limit the accuracy.")
-        missed = self.tolerance.requested and worst > target
-        return stop._replace(held_out=pairs, spread=deviation(dense), missed=missed)
+        worst = max(error, holdout or 0.0)
+        stop = self.tolerance.judged(held_between_nodes(stop, worst, target, size), worst, size)
+        return stop._replace(held_out=pairs, spread=deviation(dense))

@@ -9,6 +9,7 @@ import queue
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
@@ -22,7 +23,7 @@ from ttfit.sources.identity import fingerprint
 from ttfit.sources.pool import Pool
 from ttfit.sources.simulators import Command, PythonFunction, PythonSource, Simulator
 from ttfit.sources.store import Ledger, Store
-from ttfit.sources.worker import Outcome, failed
+from ttfit.sources.worker import NOT_FINITE, Outcome, failed
 from ttfit.tensor.linalg import Array
 
 RETRIES = 2
@@ -70,7 +71,7 @@ class Evaluator:
             raise InputError(f"timeout must be a positive number of seconds below a million, not {timeout!r}")
         self._workers = limits.whole_number("workers", workers, 1, limits.WORKERS)
         self._pool = Pool(self.simulator, self._workers, executor, timeout)
-        # A bare function in this process is called once a point, so that the budget bounds its calls.
+        # A bare function in this process gets whole batches and no retries: NaN from it is no passing fault.
         self._direct = self._pool.inline and store is None
         usual = 0 if self._direct else RETRIES
         self._retries = limits.whole_number("retries", usual if retries is None else retries, 0, 100)
@@ -82,8 +83,13 @@ class Evaluator:
         self.on_progress: Callable[[], None] = lambda: None
         self.last_error: str | None = None
         self._call_size = 2
-        self._succeeded, self._first_failures = False, 0
+        self._succeeded, self._resumed, self._first_failures = False, False, 0
         self._given_up: set[bytes] = set()
+        self._changes_itself_only = self.stored and isinstance(self.simulator, PythonFunction)
+        # For each category, how often it failed and how often it gave a value.
+        self._tallies = {
+            k: np.zeros((2, len(axis.nodes))) for k, axis in enumerate(domain) if axis.categorical
+        }
 
     def __enter__(self) -> "Evaluator":
         if self._path is not None:
@@ -91,20 +97,42 @@ class Evaluator:
             self.ledger = self._store.register(self._fingerprint(), str(self.simulator), self._domain)
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, *_: object) -> None:
         self._pool.close()
         if self._store and self.ledger:
             try:
-                if isinstance(self.simulator, PythonFunction) and kind in (None, KeyboardInterrupt):
+                if self._changes_itself_only:
                     # A function that keeps state, such as a count of its calls, is still the same function.
-                    self.ledger.also_known_as(self._fingerprint())
+                    with suppress(TTFitError):
+                        self.ledger.also_known_as(self._fingerprint())
             finally:
                 self._store.close()
 
     def _fingerprint(self) -> str:
         return fingerprint(self.simulator, self._domain.names, self._version)
 
+    def watching(self, callback: Callable[[Any], object]) -> Callable[[Any], object]:
+        """The callback, with a check that it does not alter the function behind the store's back."""
+
+        def watched(step: Any) -> None:
+            before = self._changes_itself_only and self._fingerprint()
+            callback(step)
+            self._changes_itself_only = bool(before) and before == self._fingerprint()
+
+        return watched
+
+    def dead_categories(self) -> dict[int, Array]:
+        """For the axes that have any, a mask of the categories that were tried and never gave a value."""
+        dead = {k: (failures > 0) & (values == 0) for k, (failures, values) in self._tallies.items()}
+        return {k: mask for k, mask in dead.items() if mask.any()}
+
     def __call__(self, coordinates: Array) -> Array:
+        values = self._values(coordinates)
+        for k, tally in self._tallies.items():
+            np.add.at(tally, (np.isfinite(values).astype(int), coordinates[:, k].astype(int)), 1)
+        return values
+
+    def _values(self, coordinates: Array) -> Array:
         if self.ledger is None:
             return self._evaluate(coordinates, [], np.zeros(len(coordinates), dtype=bool))
         self.ledger.refresh()
@@ -115,6 +143,7 @@ class Evaluator:
             if math.isnan(known.get(key, math.nan)) and key not in self._given_up
         }
         self.counts.reused += len(keys) - len(new)
+        self._resumed |= len(new) < len(keys) and any(math.isfinite(known.get(key, math.nan)) for key in keys)
         failed_before = np.array([key in known for key in new], dtype=bool)
         values = self._evaluate(coordinates[list(new.values())], list(new), failed_before)
         known.update(zip(new, values.tolist()))
@@ -169,11 +198,20 @@ class Evaluator:
         self, batch: "_Batch", arrived: list[Future[Outcome]], pending: dict[Future[Outcome], Array]
     ) -> None:
         """Commit what arrived, then queue its failures again or give them up."""
-        results = [(pending[future], _outcome(future, pending[future])) for future in arrived]
+        fatal = [
+            future
+            for future in arrived
+            if not future.cancelled() and isinstance(future.exception(), InputError | BrokenExecutor)
+        ]
+        results = [
+            (pending[future], _outcome(future, pending[future])) for future in arrived if future not in fatal
+        ]
         if self.ledger:
             self.ledger.add([row for rows, outcome in results for row in _records(batch.keys, rows, outcome)])
         for future in arrived:
             del pending[future]
+        for error in (future.exception() for future in fatal):
+            raise error if isinstance(error, InputError) else TTFitError(f"the executor broke down: {error}")
         for rows, outcome in results:
             values = np.asarray(outcome.values, dtype=float)
             good = np.isfinite(values)
@@ -184,7 +222,7 @@ class Evaluator:
                 affordable = int(CALL_SECONDS * len(rows) / max(outcome.seconds, 1e-9))
                 self._call_size = max(1, min(affordable, max(self._call_size, 8 * len(rows)), 2**16))
             if not good.all():
-                self.last_error = outcome.error or "not finite"
+                self.last_error = outcome.error or NOT_FINITE
                 self._retry(
                     batch, rows[~good], blame_known=len(rows) == 1 or good.any() or outcome.error is None
                 )
@@ -201,7 +239,9 @@ class Evaluator:
             batch.again.appendleft(rows[~spent])
         self.counts.new += int(spent.sum())
         self.counts.failed += int(spent.sum())
-        self._first_failures += int((spent & ~batch.failed_before[rows]).sum())
+        # A resumed run may begin inside a region where the function is undefined.
+        if not (self._resumed and (self.last_error or "").startswith(NOT_FINITE)):
+            self._first_failures += int((spent & ~batch.failed_before[rows]).sum())
 
 
 class _Batch:
@@ -227,10 +267,6 @@ class _Batch:
 def _outcome(future: Future[Outcome], rows: Array) -> Outcome:
     try:
         return future.result()
-    except InputError:
-        raise
-    except BrokenExecutor as error:
-        raise TTFitError(f"the executor broke down: {error}") from error
     except (Exception, CancelledError) as error:
         return failed(rows, 0.0, f"the worker was lost: {type(error).__name__}: {error}")
 
@@ -238,7 +274,7 @@ def _outcome(future: Future[Outcome], rows: Array) -> Outcome:
 def _records(
     keys: list[bytes], rows: Array, outcome: Outcome
 ) -> list[tuple[bytes, float | None, float, str | None]]:
-    seconds, error = outcome.seconds / len(rows), outcome.error or "not finite"
+    seconds, error = outcome.seconds / len(rows), outcome.error or NOT_FINITE
     return [
         (keys[row], value, seconds, None) if math.isfinite(value) else (keys[row], None, seconds, error)
         for row, value in zip(rows.tolist(), map(float, outcome.values))

@@ -1,15 +1,19 @@
 """A fingerprint that changes when a simulator does, so that the store never serves it old values."""
 
 import ast
+import copyreg
+import dis
 import hashlib
 import importlib.machinery
 import io
+import os
 import pickle
 import shutil
 import sys
 import sysconfig
 import types
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +107,9 @@ def _is_installed(item: Any) -> bool:
     module = item if isinstance(item, types.ModuleType) else sys.modules.get(getattr(item, "__module__", ""))
     if module is None or module.__name__ == "__main__":
         return False
-    return (getattr(module, "__file__", None) or _INSTALLED[0]).startswith(_INSTALLED)
+    return module.__name__.partition(".")[0] == "ttfit" or (
+        getattr(module, "__file__", None) or _INSTALLED[0]
+    ).startswith(_INSTALLED)
 
 
 class _ByContent(pickle.Pickler):
@@ -118,9 +124,21 @@ class _ByContent(pickle.Pickler):
         stream = io.BytesIO()
         try:
             cls(stream, {} if seen is None else seen).dump(item)
-        except Exception:  # a lock, a socket: what came before it and its type are all that can be told
-            stream.write(type(item).__qualname__.encode())
+        except Exception:  # what cannot be told apart must never match
+            stream.write(os.urandom(16))
         return hashlib.sha256(stream.getvalue()).digest()
+
+    def reducer_override(self, item: Any) -> Any:
+        if hasattr(type(item), "__wrapped__") or "__wrapped__" in getattr(item, "__dict__", ()):
+            return tuple, ([item.__wrapped__],)
+        if isinstance(item, cached_property | property | staticmethod | classmethod):
+            return tuple, ([getattr(item, name, None) for name in ("func", "fget", "__func__")],)
+        try:
+            if not isinstance(item, type | types.FunctionType) and type(item) not in copyreg.dispatch_table:
+                item.__reduce_ex__(4)
+        except Exception:  # a lock, a socket, an open file: only its type can be told
+            return str, (type(item).__qualname__,)
+        return NotImplemented
 
     def persistent_id(self, item: Any) -> Any:
         if isinstance(item, set | frozenset):
@@ -130,6 +148,8 @@ class _ByContent(pickle.Pickler):
         if not isinstance(item, types.FunctionType | types.CodeType | types.ModuleType | type):
             return None
         name = getattr(item, "__qualname__", getattr(item, "__name__", ""))
+        if isinstance(item, type) and item.__module__ == "builtins":
+            return name.encode()
         if id(item) in self._seen:
             return name.encode()
         self._seen[id(item)] = item
@@ -144,14 +164,35 @@ def _parts(item: Any) -> list[Any]:
         if _is_installed(item) and "<" not in item.__qualname__:
             return captured
         used = [item.__globals__[name] for name in _names(item.__code__) if name in item.__globals__]
-        return [item.__code__, item.__defaults__, item.__kwdefaults__, *captured, *used]
+        imported = [path.read_bytes() for path in _imported_inside(item.__code__)]
+        return [item.__code__, item.__defaults__, item.__kwdefaults__, *captured, *used, *imported]
     if _is_installed(item):
         return []
+    members = [
+        member
+        for name, member in vars(item).items()
+        if not name.startswith(("__", "_abc_")) or callable(member)
+    ]
     if isinstance(item, types.ModuleType):
-        file = Path(item.__file__ or "")
-        return [path.read_bytes() for path in _with_imports([file], [file.parent])]
-    members = [getattr(member, "__func__", getattr(member, "fget", member)) for member in vars(item).values()]
-    return [*item.__bases__, *(m for m in members if isinstance(m, types.FunctionType | int | float | tuple))]
+        # Its files cover its code; its variables may have been set since.
+        file = Path(getattr(item, "__file__", None) or "")
+        texts = [path.read_bytes() for path in _with_imports([file], [file.parent]) if path.is_file()]
+        return [
+            *texts,
+            *(member for member in members if not callable(member) and item.__name__ != "__main__"),
+        ]
+    return [*item.__bases__, *members]
+
+
+def _imported_inside(code: types.CodeType) -> Iterator[Path]:
+    """The files of the user's own modules that a function imports as it runs."""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "IMPORT_NAME" and instruction.argval.partition(".")[0] != "ttfit":
+            for root in (place for place in sys.path if not place.startswith(_INSTALLED)):
+                yield from _with_imports(_resolve(instruction.argval, Path(root)), [Path(root)])
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _imported_inside(constant)
 
 
 def _names(code: types.CodeType) -> Iterator[str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ttfit.auto.columns import KINDS, too_varied
 from ttfit.errors import InputError, suggestion
 from ttfit.model.domain import find_name, plain
 from ttfit.sources.cells import is_missing, marks_shown, read_cell
@@ -138,17 +139,21 @@ def measurements(
         raise InputError(f"{table.path}: the target column {table.names[position]!r} holds no numbers")
     table.keep(present)
     kind_of = {table.column(name): kind for name, kind in kinds.items()}
+    for name, kind in kinds.items():
+        if kind not in (*KINDS, "ignore"):
+            raise InputError(f"{name} cannot be of the kind {kind!r}; {suggestion(kind, (*KINDS, 'ignore'))}")
     chosen = (
         [table.column(name) for name in inputs]
         if inputs
         else [k for k in range(len(table.names)) if k != position]
     )
+    chosen = [k for k in chosen if kind_of.get(k) != "ignore"]
     if position in chosen:
         raise InputError(f"{table.names[position]!r} cannot be both an input and the target")
     names = [table.names[k] for k in chosen]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{table.path}: two input columns are named {repeated[0]!r}")
-    columns = {}
+    columns, told = {}, set(kind_of)
     for k in chosen:
         kind = kind_of.get(k, "auto")
         numeric = kind != "category" and (kind != "auto" or table.is_numeric(k))
@@ -158,7 +163,7 @@ def measurements(
     # Repeats of one column go first, so that few pairs of columns remain to be tried.
     for together in () if inputs else (1, 2):
         for k in list(columns)[::-1]:
-            if reason := _needless(table, k, columns, together):
+            if k not in told and (reason := _needless(table, k, columns, together)):
                 notes.insert(0, f"{table.names[k]} is not an input: {reason}")
                 del columns[k]
     if not columns:
@@ -180,6 +185,10 @@ def _needless(table: Table, k: int, columns: dict[int, Array], together: int) ->
         return "it is empty"
     if table.header and plain(table.header[k]) in ROW_LABELS and len(set(column.tolist())) == len(column):
         return "it labels the rows"
+    if column.dtype == object and np.mean(column == "") > 0.8:
+        return "it holds only a few remarks"
+    if column.dtype == object and too_varied(len(set(column)), len(column)):
+        return "nearly every row has its own text"
     others = [other for other, labels in columns.items() if other != k and labels.dtype == object]
     for group in islice(combinations(others, together), 200):
         if _decides(zip(*(columns[other] for other in group)), table.cells[:, k]):

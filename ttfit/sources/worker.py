@@ -22,6 +22,11 @@ from ttfit.errors import InputError
 from ttfit.sources.simulators import Failure, PythonSource, Simulator
 
 ERROR_TAIL = 2_000
+NOT_FINITE = "the result was NaN, infinite or None"
+_VECTORIZED_HINT = (
+    "A vectorised function gets one array (m, d), of objects if there are categories (use .astype(float))."
+    " For one point at a time, set vectorized to false."
+)
 _START = "import sys; sys.path[:] = sys.argv[3:]; from ttfit.sources.worker import serve; serve()"
 
 
@@ -47,6 +52,8 @@ def attempt(simulator: Simulator, points: Any) -> Outcome:
     except (Exception, SystemExit) as exception:
         place = traceback.extract_tb(exception.__traceback__)[-1]
         error = f"{type(exception).__name__}: {exception} ({place.filename}, line {place.lineno})"
+        if simulator.vectorized and isinstance(exception, TypeError):
+            error += f"\n{_VECTORIZED_HINT}"
     return failed(points, time.perf_counter() - began, error[-ERROR_TAIL:])
 
 
@@ -60,9 +67,12 @@ class Worker:
         self._closed = False
 
     def _start(self) -> None:
+        import fcntl
+
         self._link, theirs = Pipe()
         watched, self._lifeline = os.pipe()
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115  (closed in _discard)
+        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # or writes after a truncation leave holes
         handles = (theirs.fileno(), watched)
         self._process = subprocess.Popen(
             [sys.executable, "-u", "-c", _START, *map(str, handles), *map(os.path.abspath, sys.path)],
@@ -93,9 +103,7 @@ class Worker:
                 outcome: Outcome = self._receive()
                 clean = outcome.error is None and all(map(math.isfinite, outcome.values))
                 return (
-                    outcome
-                    if clean
-                    else outcome._replace(error=self._with_log(outcome.error or "not finite"))
+                    outcome if clean else outcome._replace(error=self._with_log(outcome.error or NOT_FINITE))
                 )
             error = f"no result within the timeout of {self._timeout:g} s"
         except (EOFError, OSError):
@@ -148,7 +156,8 @@ def _kill_family(leader: int) -> None:
     with contextlib.suppress(psutil.Error):
         for child in psutil.Process(leader).children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                child.kill()
+                if child.pid != os.getpid():
+                    child.kill()
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGKILL)
 
@@ -160,11 +169,14 @@ def serve() -> None:
         os.set_inheritable(handle, False)
     del sys.argv[1:]
 
-    def watch_parent() -> None:
+    # A process, not a thread: a simulator that holds the interpreter's lock would keep a thread waiting.
+    leader = os.getpid()
+    if os.fork() == 0:
+        link.close()
         os.read(lifeline, 1)
-        _kill_family(os.getpid())
-
-    threading.Thread(target=watch_parent, daemon=True).start()
+        _kill_family(leader)
+    # A child that the simulator forks must not hold the link open after a crash.
+    os.register_at_fork(after_in_child=link.close)
     try:
         try:
             simulator = pickle.loads(link.recv_bytes())
