@@ -180,7 +180,8 @@ def algebra() -> list[Row]:
         times = [timed(task, 3)[0] for task in (ours, theirs)]
         rows.append([label, *(f"{seconds:.2g}" for seconds in times), f"{times[1] / times[0]:.1f}×"])
 
-    for sizes in ((20, 40, 4), (200, 40, 4), (20, 400, 4), (20, 40, 40)):
+    # teneva overflows at 200 variables.
+    for sizes in ((20, 40, 4), (150, 40, 4), (20, 400, 4), (20, 40, 40)):
         doubled = train_of(*sizes) + train_of(*sizes)
         label = "rounding a sum: {} variables, {} nodes, rank {}".format(*sizes)
         compare(label, lambda t=doubled: t.round(1e-7), lambda t=doubled: teneva.truncate(t.cores, 1e-7))

@@ -159,14 +159,14 @@ class BudgetFit:
     def _target(self, values: Array) -> float:
         return self.tolerance.error(rms(values))
 
-    def _good_enough(self, residuals: Array, observed: Array) -> bool:
+    def _good_enough(self, residuals: Array, observed: Array, margin: float = 1.0) -> bool:
         """Whether held-out values show, with a margin, the tolerance or machine precision."""
         # A constant may only mean that the interesting region has not been hit yet.
         if len(observed) < 10 or (np.ptp(self._sample.values) == 0 and len(self._sample) < 5_000):
             return False
         value, standard_error = sampled_error(residuals)
         bound = (value + 2 * standard_error) * (1 + 10 / len(observed))
-        return bound <= max(self._target(observed), PRECISION * rms(observed))
+        return bound <= max(self._target(observed) / margin, PRECISION * rms(observed))
 
     def _interpolate(self, noise: float) -> Generator[Step, None, bool]:
         """Crosses to ever more digits, and whether they reached the goal. If not, regression goes on."""
@@ -190,7 +190,7 @@ class BudgetFit:
     def _refine(self, interpolation: Interpolation, noise: float) -> Generator[Step, None, bool]:
         checks, meter, budget = self._sample, self.meter, self.meter.budget
         size, spread, hints = rms(checks.values), deviation(checks.values), checks.coordinates[:0]
-        goal = max(self._target(checks.values), 30 * noise, PRECISION * size / 10)
+        goal = max(self._target(checks.values) / 2, 30 * noise, PRECISION * size / 10)
         tolerance, best, reorders = max(1e-3 * spread, goal), math.inf, 0
         # Until a first model is accurate, half of the budget is kept for regression.
         meter.budget = budget // 2
@@ -203,7 +203,8 @@ class BudgetFit:
                     yield Step(meter.spent, max(model.ranks), None, error, noise=noise, model=model)
                 if best < 1e-2 * spread:
                     meter.budget = budget - min(budget // 25, MOST_CHECKS)
-                if self._good_enough(residuals, checks.values) or error <= 30 * noise:
+                # A cross errs most in corners that few checks reach, so it must pass with room to spare.
+                if self._good_enough(residuals, checks.values, margin=2.0) or error <= 30 * noise:
                     return True
             if best > 0.8 * before:
                 return best < max(ROUNDING_LEVEL * size, 100 * noise)

@@ -13,6 +13,7 @@ import numpy as np
 from ttfit.model.axis import Axis
 from ttfit.model.basis import Basis, Nodal, Polynomials, gauss_points, quadrature
 from ttfit.tensor.linalg import Array, qr
+from ttfit.tensor.threads import chunks, spread
 
 MOST_DEGREE = 48
 # A grid of at most this many nodes gets a complete basis, so that any values at its nodes can be fitted.
@@ -42,7 +43,10 @@ class Features:
             return self._at_nodes[:count, np.searchsorted((nodes[1:] + nodes[:-1]) / 2, coordinates)]
         basis, change = self.in_basis(count)
         assert isinstance(basis, Polynomials)
-        return change.T @ basis.design(self.axis.to_unit(coordinates)).T
+        unit = self.axis.to_unit(coordinates)
+        return np.hstack(
+            spread(lambda part: change.T @ basis.design(unit[part]).T, chunks(max(len(unit), 1), 16_384))
+        )
 
     def in_basis(self, count: int) -> tuple[Basis, Array]:
         """A basis that holds the first `count` features, and their coefficients (size, count) in it."""

@@ -17,6 +17,7 @@ from ttfit.tensor.train import entry_count
 
 # A table is first fitted in part. From this many rows on, more rows only refine what the part found.
 FIRST_ROWS = 20_000
+MOST_HELD_OUT = 8_000
 
 
 @dataclass
@@ -60,7 +61,8 @@ class DataFit:
         if groups.max() + 1 == nodes < 2 * FOLDS:
             # There are no other points to predict, so only exact copies stay together.
             groups = point_groups(np.column_stack([sample.coordinates, sample.values]))
-        folds = self.rng.permutation(groups.max() + 1)[groups] % FOLDS
+        turns = self.rng.permutation(groups.max() + 1)[groups]
+        folds = np.where(turns < MOST_HELD_OUT * FOLDS, turns % FOLDS, -1)
         earlier, fresh = self._earlier, self.start is None
         size = min(FIRST_ROWS, len(sample) // 4) if fresh and len(sample) >= 1_000 else len(sample)
         while 2 * size < len(sample):
@@ -103,6 +105,7 @@ def _linear_error(regression: Regression, sample: Sample, folds: Array) -> float
         rows @ sample.values,
         sample.values.copy(),
     )
+    folds = np.where(folds < 0, np.arange(len(folds)) % FOLDS, folds)
     for fold in range(FOLDS):
         held, values = rows[:, folds == fold], sample.values[folds == fold]
         residuals[folds == fold] -= solve_positive(gram - held @ held.T, moments - held @ values) @ held

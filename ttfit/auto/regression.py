@@ -63,9 +63,9 @@ class Regression:
         assert self.blend is not None
         return self.blend.predict(self.at(coordinates)) * self.scale
 
-    def weights(self, sample: Sample) -> Array:
+    def weights(self, sample: Sample, fitted: Array | None = None) -> Array:
         """Each value's weight under the noise model; zero for an outlier."""
-        fitted = self.predict(sample.coordinates) / self.scale
+        fitted = (self.predict(sample.coordinates) if fitted is None else fitted) / self.scale
         residuals = (sample.values / self.scale - fitted) * np.sqrt(sample.weights)
         return sample.weights * self.noise.weights(fitted, residuals)
 

@@ -8,7 +8,6 @@ from ttfit.auto.blend import simplified
 from ttfit.auto.features import Features, Knot
 from ttfit.auto.regression import Regression
 from ttfit.auto.search import Start
-from ttfit.auto.sparse import Sparse
 from ttfit.errors import InputError
 from ttfit.model.basis import quadrature
 from ttfit.model.domain import Domain
@@ -18,12 +17,9 @@ from ttfit.model.model import Model, model_in
 def restart_record(regression: Regression) -> dict[str, Any]:
     start = regression.start
     assert regression.blend is not None
-    has_train = any(
-        not isinstance(part, Sparse) for member in regression.blend.members for part in member.parts
-    )
     return {
         "terms": start.terms,
-        "freedom": start.freedom if has_train else None,
+        "freedom": start.freedom if regression.blend.has_train else None,
         "knots": [features.knots for features in regression.features],
     }
 
@@ -59,7 +55,14 @@ def restarted(model: Model, domain: Domain) -> Regression:
     return Regression(
         domain,
         features,
-        Start(list(model.order), terms, train, record["freedom"], fitted=False),
+        Start(
+            list(model.order),
+            terms,
+            train,
+            record["freedom"],
+            fitted=False,
+            count=model.record.get("evaluations") or 0,
+        ),
         scale,
         promise=promise,
     )

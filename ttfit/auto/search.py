@@ -26,6 +26,8 @@ class Start(NamedTuple):
     train: TensorTrain | None = None  # coefficients of the features, in `order`
     freedom: float = 1.0
     fitted: bool = True  # the train comes from a search, and so has spare features
+    count: int = 0  # the values at which its ranks were last tried higher
+    polynomial_won: bool = False
 
 
 class Found(NamedTuple):
@@ -35,23 +37,30 @@ class Found(NamedTuple):
 
 def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Found:
     """Spend about this much effort. Without `fresh`, only continue from `start`, in its order."""
-    sparse = fit_sparse(data, start.terms, MOST_ROUNDS if fresh or not start.terms else 2)
+    blank = fresh or not (start.terms or start.train)
+    sparse = fit_sparse(data, start.terms, MOST_ROUNDS if blank else 2 * bool(start.terms))
     effort.spend(3e-11 * data.count * len(sparse.terms) ** 2 * (40 if fresh else 15))
     polynomial = Candidate.of(data, sparse)
     order = order_from_terms(sparse, start.order) if fresh else start.order
     trains = _Trains(data, effort, rival=polynomial.score)
-    if data.loss(polynomial.residuals) > EXACT:
-        if start.train is not None:
-            trains.try_start(
-                start.order, start.train.cores, start.freedom, spare=not start.fitted, anyway=True
-            )
-            trains.grow_best()
-        if fresh or not (start.terms or start.train):
-            trains.try_fresh_starts(sparse, order)
+    loss = data.loss(polynomial.residuals)
+    # A polynomial that beat every train, and that more values leave as it is, is the function.
+    settled = start.polynomial_won and len(sparse.terms) <= 1.03 * len(start.terms)
+    settled &= data.count >= 1_000 and loss < 0.01 * np.var(data.values[data.weights > 0])
+    if loss <= EXACT or settled:
+        return Found(Blend.best(data, [polynomial], order), Start(order, sparse.terms, polynomial_won=True))
+    widen = fresh or data.count > 2 * start.count
+    if start.train is not None:
+        trains.try_start(start.order, start.train.cores, start.freedom, spare=not start.fitted, anyway=True)
+    if start.train is not None and widen:
+        trains.grow_best()
+    if blank:
+        trains.try_fresh_starts(sparse, order)
     candidates = [polynomial]
     if not trains.trials:
         return Found(Blend.best(data, candidates, order), Start(order, sparse.terms))
-    trains.grow_best()
+    if widen:
+        trains.grow_best()
     if fresh and trains.best.score < polynomial.score:
         trains.try_other_order(sparse)
     best = trains.best
@@ -61,12 +70,21 @@ def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Foun
         Candidate((t.train,), t.residuals, t.score) for t in trains.trials if list(t.train.order) == order
     ]
     if list(best.train.order) != order or best.score > polynomial.score + 1:
-        return Found(Blend.best(data, candidates, order), Start(order, sparse.terms))
+        return Found(Blend.best(data, candidates, order), Start(order, sparse.terms, polynomial_won=True))
     # A few terms may be cheaper than the rank that would hold them.
     if len((rest := fit_sparse(data.having(best.residuals), rounds=3)).terms) > 1:
         candidates.append(Candidate.of(data, best.train, rest))
-    handed_on = Start(order, sparse.terms, TensorTrain(best.train.cores), best.train.freedom)
-    return Found(Blend.best(data, candidates, order), handed_on)
+    blend = Blend.best(data, candidates, order)
+    handed_on = Start(
+        order,
+        # Refitting a polynomial that is far behind would cost more than the train itself.
+        sparse.terms if polynomial.score < best.score + 0.5 else (),
+        TensorTrain(best.train.cores),
+        best.train.freedom,
+        count=data.count if widen else start.count,
+        polynomial_won=not blend.has_train,
+    )
+    return Found(blend, handed_on)
 
 
 class _Trains:

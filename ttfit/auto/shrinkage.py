@@ -11,6 +11,7 @@ matrix on their bond, so degrees of freedom and variances are sums over cores le
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +76,7 @@ class Scattered:
             # Solving for the change keeps the digits that normal equations lose.
             return rows @ rows.T, rows @ (targets[part] - core.ravel() @ rows)
 
-        size = max(512, 2**17 // core.size, len(targets) // 64)
+        size = max(512, 2**17 // core.size, core.size * len(targets) // 2**16)
         gram, moments = totals(
             spread(products, chunks(len(targets), size), len(targets) * core.size**2 > 2e7)
         )
@@ -108,8 +109,14 @@ def pairs(first: Array, second: Array) -> Array:
 
 
 def through(side: Array, table: Array, core: Array) -> Array:
-    opened = core.transpose(0, 2, 1).reshape(-1, core.shape[1]) @ table
-    return np.einsum("am,abm->bm", side, opened.reshape(len(core), core.shape[2], -1))
+    matrix, out = core.transpose(0, 2, 1).reshape(-1, core.shape[1]), np.empty((core.shape[2], side.shape[1]))
+
+    def fill(part: slice) -> None:
+        opened = (matrix @ table[:, part]).reshape(len(core), core.shape[2], -1)
+        np.einsum("am,abm->bm", side[:, part], opened, out=out[:, part])
+
+    spread(fill, chunks(side.shape[1], 8_192))
+    return out
 
 
 def _conditioned(core: Array, precision: Array, pull: Array, prior: Array) -> Posterior:
@@ -193,9 +200,8 @@ class Shrunk:
         problem = Scattered(data, self.order, 1.0)
         left, total = problem.edge(), np.zeros(len(data.values))
         for k, (core, right) in enumerate(zip(self.lefts, right_sides(problem, self.cores))):
-            for part in chunks(len(total), 4_096):
-                rows = design(left[:, part], problem.table(k, core)[:, part], right[:, part])
-                total[part] += np.einsum("pm,pm->m", self.covariances[k] @ rows, rows)
+            add = partial(_add_variance, total, self.covariances[k], left, problem.table(k, core), right)
+            spread(add, chunks(len(total), 2_048))
             left = problem.advance(left, k, core)
         return np.maximum(total, 0)
 
@@ -226,6 +232,13 @@ class Shrunk:
             for strength, before, after in zip(strengths, determined, determined[1:])
         ]
         return cls(problem.order, cores, lefts, covariances, max(freedom, 1.0), relevance, support)
+
+
+def _add_variance(
+    total: Array, covariance: Array, left: Array, table: Array, right: Array, part: slice
+) -> None:
+    rows = design(left[:, part], table[:, part], right[:, part])
+    total[part] += np.einsum("pm,pm->m", covariance @ rows, rows)
 
 
 def centres(problem: Scattered, cores: list[Array]) -> Iterator[tuple[int, Array, Array, Array, Array]]:

@@ -103,7 +103,7 @@ def _over_chunks(
 ) -> list[Any]:
     for axis, feature in sorted({factor for term in terms for factor in term}, reverse=True):
         data.table(axis, feature + 1)  # filled before threads read it
-    parts = chunks(len(data.values[:count]), max(CHUNK, 2**21 // len(terms), len(data.values[:count]) // 64))
+    parts = chunks(len(data.values[:count]), max(CHUNK, 2**19 // len(terms), len(data.values[:count]) // 64))
     return spread(lambda part: task(part, _rows(data, terms, part)), parts)
 
 

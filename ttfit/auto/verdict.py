@@ -26,7 +26,7 @@ UNDERSTATEMENT = 1.6
 
 def effort_for(count: int, dimensions: int) -> float:
     """The work that a search may spend on so many values. Most finish well short of it."""
-    return 3.5 * (max(count, 50) / 3_000) ** 0.5 * max(1.0, dimensions / 14) + 1e-5 * count
+    return 3.5 * (min(max(count, 50), 60_000) / 3_000) ** 0.5 * max(1.0, dimensions / 14) + 1e-5 * count
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,9 @@ class HeldOut:
 
 def step_of(regression: Regression, sample: Sample, held: HeldOut, evaluations: int) -> Step:
     assert regression.blend is not None
-    kept = regression.weights(sample) > 0
-    train_error = rms(regression.blend.residuals[kept]) * regression.scale
+    fitted = regression.predict(sample.coordinates)
+    kept = regression.weights(sample, fitted) > 0
+    train_error = rms((sample.values - fitted)[kept])
     error = held.error if len(held.observed) else None
     # A model with nearly as many degrees of freedom as values leaves no trace of the noise.
     spare = 1 - regression.blend.freedom / kept.sum()
@@ -101,6 +102,8 @@ def final_fit(
             break
         start = Regression.blank(earlier.domain, first.start.order) if fresh else origin
         held += HeldOut.of(start.refitted(sample[folds != fold], allowed / 3, fresh), sample[folds == fold])
+    if np.mean(folds == 0) < 0.03 and not small:
+        return first, held  # so few more values are not worth another fit
     return first.refitted(sample, allowed / 2, fresh and small, wary=False), held
 
 
@@ -180,9 +183,9 @@ def _error_bars(
     count = min(300 + 100 * len(domain), 3_000)
     points = np.vstack([domain.sample(rng, count), sample.coordinates[: count // 2]])
     expected = float(held.variances.mean()) if len(held.variances) else math.inf
-    variance = max(UNDERSTATEMENT, shown / (expected + 1e-300)) * regression.blend.variance(
-        regression.at(points)
-    )
+    variance = max(
+        UNDERSTATEMENT if regression.blend.has_train else 1.15, shown / (expected + 1e-300)
+    ) * regression.blend.variance(regression.at(points))
     # A last fit that happens to interpolate is far surer of itself than the held-out fits had cause to be.
     variance += max(shown / 2 - np.median(variance), 0) * (variance.mean() < shown / 2) + 1e-28
     logs = np.log(variance) / 2

@@ -82,7 +82,7 @@ class Model:
 
     def evaluate(self, coordinates: Array, *, clip: bool = True, gradient: bool = False) -> Array:
         """Values or gradients at encoded points."""
-        out = np.empty(coordinates.shape if gradient else len(coordinates))
+        out = np.empty(coordinates.shape if gradient else len(coordinates), order="F")
         pieces = self.pieces
 
         def fill(part: slice) -> None:
@@ -99,10 +99,10 @@ class Model:
                 left = core.apply(left, unit)
             out[part] = columns.T if gradient else left[0]
 
+        # Pieces of work are sized so that their states stay in cache.
+        small = len(self.axes) * max(self.ranks) <= (30 if gradient else 200)
         with serial_blas():
-            spread(
-                fill, chunks(len(coordinates), 16_384 if len(self.axes) * max(self.ranks) <= 200 else 4_096)
-            )
+            spread(fill, chunks(len(coordinates), 16_384 if small else 4_096))
         return out
 
     def sampled(self, units: Sequence[Array]) -> TensorTrain:

@@ -205,7 +205,10 @@ class Cross:
                 "ranks", "The cross did what it can at these ranks; the rest is noise or needs higher ones."
             )
         noise = roughness(self.tensor, self.passes.fibers)
-        if self._floor or (self.passes.capped and not at_ranks and stalled(history, self._size, noise)):
+        unexplained = noise is None or error > 0.3 * self._size
+        if unexplained and (
+            self._floor or (self.passes.capped and not at_ranks and stalled(history, self._size, noise))
+        ):
             # Rough fibers may yet be of low rank. An unfolding tells, for far less than another pass.
             self._floor = self._floor or [
                 unfolding_floor(self.tensor, self.rng, min(8 * history[-1].rank, 128))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ttfit.tensor.linalg import Array, qr
+from ttfit.tensor.linalg import Array, qr, triangle
 
 
 def normalised(array: Array) -> tuple[Array, int]:
@@ -47,6 +47,20 @@ def left_orthogonal(cores: Sequence[Array]) -> tuple[list[Array], int]:
 def right_orthogonal(cores: Sequence[Array]) -> tuple[list[Array], int]:
     result, exponent = left_orthogonal(mirrored(cores))
     return mirrored(result), exponent
+
+
+def right_factors(cores: Sequence[Array]) -> tuple[list[Array], int]:
+    """For each core, R with RᵀR proportional to the Gram matrix of the train from there on.
+
+    The first is 1 × 1: plus or minus the norm divided by 2^e. Also e.
+    """
+    factors, exponent = [np.ones((1, 1))], 0
+    for core in reversed(cores):
+        opened = (core.reshape(-1, core.shape[2]) @ factors[-1].T).reshape(len(core), -1)
+        factor, shift = normalised(triangle(opened.T))
+        factors.append(factor)
+        exponent += shift
+    return factors[:0:-1], exponent
 
 
 def rescaled(cores: Sequence[Array], exponent: int) -> list[Array]:

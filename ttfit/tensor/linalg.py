@@ -36,6 +36,11 @@ def qr(matrix: Array) -> tuple[Array, Array]:
     return lapack.dorgqr(packed[:, :rank], reflectors, lwork=workspace)[0], np.triu(packed[:rank])
 
 
+def triangle(matrix: Array) -> Array:
+    """The R of a thin QR."""
+    return np.triu(lapack.dgeqrf(matrix, lwork=64 * matrix.shape[1])[0][: min(matrix.shape)])
+
+
 def svd(matrix: Array) -> tuple[Array, Array, Array]:
     """Thin SVD, by the slower QR iteration where divide and conquer fails to converge."""
     try:

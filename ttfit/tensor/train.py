@@ -138,8 +138,8 @@ class TensorTrain:
 
     def _norm_over(self, log2_divisor: float) -> float:
         with serial_blas():
-            cores, exponent = gauge.left_orthogonal(self._cores)
-        return gauge.times_power_of_two(float(np.linalg.norm(cores[-1])), exponent - log2_divisor)
+            factors, exponent = gauge.right_factors(self._cores)
+        return gauge.times_power_of_two(abs(factors[0].item()), exponent - log2_divisor)
 
     def orthogonalize(self, centre: int = 0) -> "TensorTrain":
         """The same tensor with left-orthogonal cores before `centre` and right-orthogonal ones after."""
@@ -155,16 +155,20 @@ class TensorTrain:
         require_tolerances(rtol, atol)
         most = bond_ranks(ranks, self.shape)
         with serial_blas():
-            cores, exponent = gauge.right_orthogonal(self._cores)
-            size = float(np.linalg.norm(cores[0]))
-            allowed = max(rtol * size, gauge.times_power_of_two(atol, -exponent))
-            tolerance = max(allowed / math.sqrt(max(len(cores) - 1, 1)), 8 * EPSILON * size)
-            for k in range(len(cores) - 1):
-                left, values, right = svd(cores[k].reshape(-1, cores[k].shape[2]))
-                rank = kept_rank(values, tolerance, most[k + 1])
-                cores[k] = left[:, :rank].reshape(*cores[k].shape[:2], rank)
-                cores[k + 1] = gauge.from_left(values[:rank, None] * right[:rank], cores[k + 1])
-        return TensorTrain(gauge.rescaled(cores, exponent))
+            # Only the triangular factors of the right parts are needed, which halves the cost of their QR.
+            factors, shift = gauge.right_factors(self._cores)
+            size = abs(factors[0].item())
+            allowed = max(rtol, gauge.times_power_of_two(atol, -shift) / size if size else 0.0)
+            share = max(allowed / math.sqrt(max(len(most) - 2, 1)), 8 * EPSILON)
+            cores, (centre, exponent) = [], gauge.normalised(self._cores[0])
+            for core, factor, limit in zip(self._cores[1:], factors[1:], most[1:]):
+                unfolding = centre.reshape(-1, centre.shape[2])
+                left, values, _ = svd(unfolding @ factor.T)
+                left = left[:, : kept_rank(values, share * math.sqrt(values @ values), limit)]
+                cores.append(left.reshape(*centre.shape[:2], -1))
+                centre, step = gauge.normalised(gauge.from_left(left.T @ unfolding, core))
+                exponent += step
+        return TensorTrain(gauge.rescaled([*cores, centre], exponent))
 
     def mapped(self, matrices: Sequence[Array | None]) -> "TensorTrain":
         """The train with matrices[k], of shape (new, n), applied along axis k. None leaves an axis alone."""
