@@ -60,8 +60,13 @@ def sweep_at_rank_40() -> Task:
     return lambda: ttfit.als(model, model.axes, start=model, fibers=2_000, sweeps=1)
 
 
-def fit(dimensions: int = 20, nodes: int | None = None, budget: int = 4_000) -> Task:
-    return lambda: ttfit.fit(noisy_wave, cube(dimensions, nodes), budget=budget)
+def fit(dimensions: int = 20, nodes: int = 40) -> Task:
+    axes = [ttfit.Axis(range=(-2, 2), points=nodes)] * dimensions
+    return lambda: ttfit.fit(rounded(ttfit.builtin("rosenbrock", dimensions)), axes, budget=200 * dimensions)
+
+
+def fit_wave(budget: int) -> Task:
+    return lambda: ttfit.fit(noisy_wave, cube(20), budget=budget)
 
 
 def fit_data(rows: int) -> Task:
