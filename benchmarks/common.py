@@ -91,13 +91,13 @@ def gaussian_process(x: Array, y: Array, test: Array, smooth: bool) -> Array:
     from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
     mean, spread = x.mean(axis=0), x.std(axis=0) + 1e-12
-    x, test, scales = (x - mean) / spread, (test - mean) / spread, np.full(x.shape[1], 3.0)
+    x, test, scales = (x - mean) / spread, (test - mean) / spread, np.full(x.shape[1], 2.0)
     shape = RBF(scales, (1e-2, 1e3)) if smooth else Matern(scales, (1e-2, 1e3), nu=2.5)
     rows = 1_000 if x.shape[1] <= 20 else 500
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         tuned = GaussianProcessRegressor(
-            ConstantKernel() * shape + WhiteKernel(0.01, (1e-8, 1)), normalize_y=True
+            ConstantKernel() * shape + WhiteKernel(0.1, (1e-8, 1)), normalize_y=True
         ).fit(x[:rows], y[:rows])
     return GaussianProcessRegressor(tuned.kernel_, optimizer=None, normalize_y=True).fit(x, y).predict(test)
 

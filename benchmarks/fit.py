@@ -96,9 +96,9 @@ def faults(problem: Problem, budget: int, clean: Result) -> Row:
     return [f"{measure(problem, budget, fault).error / clean.error:.2f}×" for fault in ("outliers", "nan")]
 
 
-def peer_error(problem: Problem) -> float:
+def peer_error(problem: Problem, smooth: bool = True) -> float:
     x = problem.axes.sample(np.random.default_rng(SEEDS[0]), 3_000)
-    return problem.error(gaussian_process(x, problem.noisy(SEEDS[0])(x), problem.points, smooth=True))
+    return problem.error(gaussian_process(x, problem.noisy(SEEDS[0])(x), problem.points, smooth))
 
 
 DETAILS = ["held-out / fresh", "covered", "seconds"]
@@ -157,7 +157,7 @@ def other_functions() -> list[Row]:
     rows = [["", "error", "Gaussian process", "better", *DETAILS]]
     for name, (function, dimensions) in OTHERS.items():
         problem = Problem(name, function, [(0, 1)] * dimensions)
-        result, peer = measure(problem, 3_000), peer_error(problem)
+        result, peer = measure(problem, 3_000), min(peer_error(problem), peer_error(problem, smooth=False))
         verdict = (
             f"ttfit, {peer / result.error:.1f}×"
             if result.error < peer

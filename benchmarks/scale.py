@@ -100,10 +100,9 @@ CASES: list[tuple[str, str, Callable[..., Task], dict[str, int]]] = [
     *(("`als`, 3 sweeps", label, als, sizes | {"sweeps": 3}) for label, sizes in FIBERED.items()),
     *(("`als`, converged", label, als, FIBERED[label]) for label in ("usual", "400 nodes", "5,000 fibers")),
     ("`als`, one sweep", "rank 40, 8 variables, 2,000 fibers", sweep_at_rank_40, {}),
-    *(
-        ("`fit`", label, fit, sizes)
-        for label, sizes in (SIZES | {"40,000 values": {"budget": 40_000}}).items()
-    ),
+    *(("`fit`, Rosenbrock", label, fit, sizes) for label, sizes in SIZES.items()),
+    ("`fit`, a wave", "usual", fit_wave, {"budget": 4_000}),
+    ("`fit`, a wave", "40,000 values", fit_wave, {"budget": 40_000}),
     ("`fit_data`", "40,000 rows", fit_data, {"rows": 40_000}),
     ("`fit_data`", "400,000 rows", fit_data, {"rows": 400_000}),
     *(("200,000 values and gradients", label, predict, sizes) for label, sizes in RANKED.items()),

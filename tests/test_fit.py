@@ -135,7 +135,7 @@ def test_mixed_axes_by_name():
 
 @pytest.mark.parametrize(
     ("name", "rtol", "most"),
-    [("otl_circuit", 8e-11, 3_500), ("wing_weight", 1e-12, 2_000), ("piston", 1e-6, 60_000)],
+    [("otl_circuit", 8e-11, 3_500), ("wing_weight", 1e-12, 2_000), ("piston", 1e-6, 40_000)],
 )
 def test_without_noise_it_stops_at_the_tolerance(name, rtol, most):
     function = ttfit.builtin(name)

@@ -103,7 +103,7 @@ class Experiment:
             asked = len(grid) if isinstance(grid, list) else (grid and grid.dimensions) or source.dimensions
             self.builtin = builtin(**{**source.model_dump(exclude_none=True), "dimensions": asked})
             self.domain = self._axes(self.builtin.axes)
-            if any(axis.categorical for axis in self.domain):
+            if self.domain.any_categorical:
                 raise InputError(f"{source.name} takes numbers, not categories", "grid")
             return self.builtin, {}
         if isinstance(source, keys.TableKeys | keys.ArrayKeys):

@@ -50,7 +50,7 @@ def report(model: Model, findings: Findings) -> str:
         "effects": image(
             _effects,
             9,
-            (2.3 + 0.7 * any(axis.categorical for axis in model.axes)) * rows,
+            (2.3 + 0.7 * model.axes.any_categorical) * rows,
             model,
             findings,
             ranking[:SHOWN_EFFECTS],

@@ -8,17 +8,17 @@ import numpy as np
 
 from ttfit import limits
 from ttfit.auto.design import Design
-from ttfit.auto.interpolation import Interpolation, NotSmooth, noise_probe, probed_noise
+from ttfit.auto.interpolation import Interpolation
+from ttfit.auto.noise_free import NoiseFree, noise_probe, probed_noise
 from ttfit.auto.regression import Regression, Sample
 from ttfit.auto.restart import restarted
-from ttfit.auto.verdict import HeldOut, effort_for, final_fit, finish, precision_stop, step_of
+from ttfit.auto.verdict import HeldOut, effort_for, final_fit, finish, reaches_goal, step_of
 from ttfit.errors import InputError, TTFitError
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
 from ttfit.solvers.cross_pass import pass_cost
-from ttfit.solvers.grid import BudgetSpent, Grid, Meter
-from ttfit.solvers.holdout import sampled_error
-from ttfit.solvers.result import POOR_SHARE, PRECISION, ROUNDING_LEVEL, Plan, Step, Steps, Stop, Tolerance
+from ttfit.solvers.grid import Grid, Meter
+from ttfit.solvers.result import POOR_SHARE, PRECISION, Plan, Step, Steps, Stop, Tolerance
 from ttfit.tensor.dense import tt_svd
 from ttfit.tensor.linalg import Array, deviation, rms
 from ttfit.tensor.train import bond_ranks
@@ -26,9 +26,6 @@ from ttfit.tensor.train import bond_ranks
 STAGE_GROWTH = 3
 # Noise below this share of the function's variation is too small to be worth averaging.
 QUIET = 1e-7
-# Regression does not get below about this share of the variation in the time that it has.
-BEYOND_REGRESSION = 2e-4
-MOST_CHECKS = 5_000
 # Fresh points that must confirm a tolerance or machine precision before the fit stops early.
 CONFIRMING = 300
 
@@ -60,7 +57,7 @@ class BudgetFit:
         self._design = Design(self.domain, design_rng)
         self._sample = Sample(np.empty((0, len(self.domain))), np.empty(0), np.empty(0))
         self._folds = np.empty(0, dtype=int)
-        self._interpolant: tuple[Model, Sample] | None = None
+        self._crosses: NoiseFree | None = None
         self._known_noise: float | None = None
         size = max(150, 10 * len(self.domain), self.meter.budget // 4 * (self.start is not None))
         guide, claim, may_interpolate, probed = None, None, self._cross_is_affordable(), False
@@ -75,15 +72,15 @@ class BudgetFit:
                 probed, self._known_noise = True, self._probe(may_interpolate)
             held = self._fit_stage()
             yield step_of(self._regression, self._sample[self._folds != 0], held, self.meter.spent)
-            claim = held if self._good_enough(held.residuals, held.observed) else None
+            claim = held if self._good_enough(held) else None
             self._look_around_outliers()
             size = len(self._sample) * (STAGE_GROWTH if self.start is None else 5)
             may_interpolate &= self._known_noise is not None
             if claim:
                 size = len(self._sample) + max(CONFIRMING, len(self._sample) // 5)
             elif may_interpolate and size > min(self.meter.budget / 12, 60 * len(self.domain)):
-                if (yield from self._interpolate(self._known_noise or 0.0)):
-                    return (yield from self._accept_interpolant())
+                if stop := (yield from self._interpolate()):
+                    return stop
                 may_interpolate, size = False, max(size, len(self._sample) * 2)
             # Checks of a claim, and of a cross to come, must be plain random points.
             guide = None if claim or may_interpolate else self._regression
@@ -95,7 +92,7 @@ class BudgetFit:
         jumps = any(knot.jump for features in self._regression.features for knot in features.knots)
         suspects = len(self._sample) < 3_000 and not self._regression.weights(self._sample).all()
         trusted = not suspects and (self.tolerance.requested or not jumps)
-        return held if trusted and self._good_enough(held.residuals, held.observed) else None
+        return held if trusted and self._good_enough(held) else None
 
     def _look_around_outliers(self) -> None:
         """Two close neighbours show whether an outlier is an accident or a narrow feature."""
@@ -127,9 +124,8 @@ class BudgetFit:
 
     def _cross_is_affordable(self) -> bool:
         shape = [8 if axis.continuous else len(axis.nodes) for axis in self.domain]
-        return self.meter.budget >= 2.5 * pass_cost(
-            bond_ranks(2, shape), shape
-        ) and not self._design.will_run_out(self.meter.budget)
+        budget, least = self.meter.budget, pass_cost(bond_ranks(2, shape), shape)
+        return budget >= 2.5 * least and not self._design.will_run_out(budget)
 
     def _probe(self, for_cross: bool) -> float | None:
         """The noise, if a few points show it to be negligible."""
@@ -156,101 +152,24 @@ class BudgetFit:
         )
         return HeldOut.of(self._regression, self._sample[self._folds == 0])
 
-    def _target(self, values: Array) -> float:
-        return self.tolerance.error(rms(values))
-
-    def _good_enough(self, residuals: Array, observed: Array, margin: float = 1.0) -> bool:
-        """Whether held-out values show, with a margin, the tolerance or machine precision."""
+    def _good_enough(self, held: HeldOut) -> bool:
         # A constant may only mean that the interesting region has not been hit yet.
-        if len(observed) < 10 or (np.ptp(self._sample.values) == 0 and len(self._sample) < 5_000):
+        if np.ptp(self._sample.values) == 0 and len(self._sample) < 5_000:
             return False
-        value, standard_error = sampled_error(residuals)
-        bound = (value + 2 * standard_error) * (1 + 10 / len(observed))
-        return bound <= max(self._target(observed) / margin, PRECISION * rms(observed))
+        return reaches_goal(held.residuals, held.observed, self.tolerance.error(rms(held.observed)))
 
-    def _interpolate(self, noise: float) -> Generator[Step, None, bool]:
-        """Crosses to ever more digits, and whether they reached the goal. If not, regression goes on."""
-        budget = self.meter.budget
+    def _interpolate(self) -> Generator[Step, None, Stop | None]:
+        """The stop, if crosses finish the job; else their values join the sample."""
         interpolation = Interpolation(self.meter, self.domain, self._regression.start.order, self._cross_rng)
-        try:
-            if (yield from self._refine(interpolation, noise)):
-                return True
-        except BudgetSpent:
-            pass
-        except NotSmooth:
-            # Its points crowd on a few lines, where they would only mislead the regression.
-            return False
-        finally:
-            self.meter.budget = budget
-        points, values = interpolation.evaluated()
+        self._crosses = NoiseFree(
+            self.meter, interpolation, self._sample, self.tolerance, self._known_noise or 0.0
+        )
+        if (left_over := (yield from self._crosses.attempt())) is None:
+            return (yield from self._crosses.conclude(self._probe_rng))
+        points, values = left_over
         free = self._design.exclude(points)
         self._record(points[free], values[free], np.full(free.sum(), -1))
-        return self._interpolation_error() < BEYOND_REGRESSION * deviation(self._sample.values)
-
-    def _refine(self, interpolation: Interpolation, noise: float) -> Generator[Step, None, bool]:
-        checks, meter, budget = self._sample, self.meter, self.meter.budget
-        size, spread, hints = rms(checks.values), deviation(checks.values), checks.coordinates[:0]
-        goal = max(self._target(checks.values) / 2, 30 * noise, PRECISION * size / 10)
-        tolerance, best, reorders = max(1e-3 * spread, goal), math.inf, 0
-        # Until a first model is accurate, half of the budget is kept for regression.
-        meter.budget = budget // 2
-        while True:
-            before = best
-            for model in interpolation.models(tolerance / 2, hints):
-                residuals = checks.values - model.evaluate(checks.coordinates)
-                if (error := rms(residuals)) < best:
-                    best, self._interpolant = error, (model, checks)
-                    yield Step(meter.spent, max(model.ranks), None, error, noise=noise, model=model)
-                if best < 1e-2 * spread:
-                    meter.budget = budget - min(budget // 25, MOST_CHECKS)
-                # A cross errs most in corners that few checks reach, so it must pass with room to spare.
-                if self._good_enough(residuals, checks.values, margin=2.0) or error <= 30 * noise:
-                    return True
-            if best > 0.8 * before:
-                return best < max(ROUNDING_LEVEL * size, 100 * noise)
-            rank, room = max(model.ranks), meter.budget / meter.spent
-            if rank >= 6 and reorders < 2 and room > 12 and best > 1e3 * goal:
-                interpolation.reorder(model, best)
-                reorders += 1
-            hints = checks.coordinates[np.argsort(-np.abs(residuals))[: 2 * (best > 10 * tolerance)]]
-            # At low ranks digits are cheap. At high ones each about doubles the cost, and a step
-            # that the budget cuts short is wasted.
-            digits = 5.0 if rank < 6 else float(np.clip(0.55 * math.log2(room), 0.3, 2))
-            tolerance = min(max(tolerance / 10**digits, goal), tolerance / 2)
-
-    def _accept_interpolant(self) -> Steps:
-        assert self._interpolant is not None
-        (model, checks), noise = self._interpolant, self._known_noise or 0.0
-        # The checks chose among the models, so the last word goes to fresh points as well.
-        points = self.domain.sample(
-            self._probe_rng, min(self.meter.left, 50 + self.meter.spent // 25, MOST_CHECKS)
-        )
-        values = self.meter(points)
-        good = np.isfinite(values)
-        observed = np.r_[checks.values, values[good]]
-        predicted = model.evaluate(np.vstack([checks.coordinates, points[good]]))
-        error = rms(observed - predicted)
-        yield Step(
-            self.meter.spent,
-            max(model.ranks),
-            None,
-            error,
-            noise=noise,
-            model=model.annotated(None, {"noise_model": "none"}),
-        )
-        if error <= ROUNDING_LEVEL * rms(observed):
-            stop = precision_stop(len(observed))
-        elif error <= 100 * noise:
-            stop = Stop(
-                "noise",
-                "The error is near the function's own slight noise; more evaluations would help little.",
-            )
-        else:
-            stop = Stop(
-                "budget", "No noise was found, and the error is still falling; more evaluations should help."
-            )
-        stop = stop._replace(held_out=(observed, predicted), spread=deviation(observed))
-        return self.tolerance.judged(stop, error, rms(observed))
+        return None
 
     def _conclude(self, held: HeldOut | None = None) -> Steps:
         """`held` are values that already confirm the present regression."""
@@ -261,8 +180,8 @@ class BudgetFit:
             regression, held = final_fit(
                 self._origin, self._regression, self._sample, self._folds, allowed, self.start is None
             )
-        if self._interpolation_error() < held.error:
-            return (yield from self._accept_interpolant())
+        if self._crosses and self._crosses.error < held.error:
+            return (yield from self._crosses.conclude(self._probe_rng))
         step, stop = finish(
             regression, self._sample, held, self.meter.spent, self._bars_rng, self._known_noise
         )
@@ -294,9 +213,3 @@ class BudgetFit:
         if only_if_of_low_rank and list(train.ranks) == bond_ranks(None, shape):
             return None
         return Model(train, self.domain)
-
-    def _interpolation_error(self) -> float:
-        if self._interpolant is None:
-            return math.inf
-        model, checks = self._interpolant
-        return rms(checks.values - model.evaluate(checks.coordinates))

@@ -1,4 +1,4 @@
-"""Functions without noise, where a cross reaches digits that regression cannot.
+"""A cross that also finds the degree of each continuous axis.
 
 Each continuous axis offers a fine Chebyshev grid in Leja order, of which any first n points interpolate
 well. An axis takes more of them while the last coefficients of its polynomials still matter.
@@ -17,7 +17,7 @@ from ttfit.model.model import Model
 from ttfit.solvers.cross_pass import CrossPasses
 from ttfit.solvers.grid import Grid, Meter, Tensor
 from ttfit.tensor import gauge
-from ttfit.tensor.linalg import Array, rms
+from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import TensorTrain, along, bond_ranks
 
 FINE_NODES = 513
@@ -27,32 +27,6 @@ MOST_RANK = 128
 
 class NotSmooth(Exception):
     """Polynomials do not converge along some axis."""
-
-
-def noise_probe(domain: Domain, rng: np.random.Generator) -> tuple[Array, tuple[int, ...]]:
-    """Points whose values show the noise: a short line, or on a grid a small block. Also their shape."""
-    continuous = np.array([axis.continuous for axis in domain])
-    if continuous.any():
-        steps = np.arange(10)[:, None] * rng.uniform(5e-4, 1e-3, len(domain)) * continuous
-        return domain.quantiles(
-            np.where(continuous, 0.1 + 0.8 * rng.random(len(domain)), rng.random(len(domain))) + steps
-        ), (10,)
-    grid = Grid(domain)
-    indices, shape = grid.random_indices(rng, 1), []
-    for k in np.argsort(grid.shape, kind="stable")[-2:]:
-        shape.append(min(grid.shape[k], 8))
-        indices = along(indices, k, np.arange(shape[-1]) + (grid.shape[k] - shape[-1]) // 2)
-    return grid.coordinates(indices), tuple(shape)
-
-
-def probed_noise(values: Array) -> float:
-    """An upper estimate of the noise from the probe's values; infinite if they cannot tell."""
-    # Repeated values mean rounding, which a short line cannot measure.
-    if not np.isfinite(values).all() or len(values) < 4 or len(np.unique(values)) < len(values):
-        return math.inf
-    if values.ndim == 1:
-        return rms(np.diff(values, 6)) / math.sqrt(math.comb(12, 6))
-    return float(np.linalg.svd(values, compute_uv=False)[-2])
 
 
 @cache

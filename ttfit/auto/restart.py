@@ -61,7 +61,7 @@ def restarted(model: Model, domain: Domain) -> Regression:
             train,
             record["freedom"],
             fitted=False,
-            count=model.record.get("evaluations") or 0,
+            tried_at=model.record.get("evaluations") or 0,
         ),
         scale,
         promise=promise,

@@ -26,7 +26,7 @@ class Start(NamedTuple):
     train: TensorTrain | None = None  # coefficients of the features, in `order`
     freedom: float = 1.0
     fitted: bool = True  # the train comes from a search, and so has spare features
-    count: int = 0  # the values at which its ranks were last tried higher
+    tried_at: int = 0  # the number of values at which its ranks were last tried higher
     polynomial_won: bool = False
 
 
@@ -49,7 +49,7 @@ def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Foun
     settled &= data.count >= 1_000 and loss < 0.01 * np.var(data.values[data.weights > 0])
     if loss <= EXACT or settled:
         return Found(Blend.best(data, [polynomial], order), Start(order, sparse.terms, polynomial_won=True))
-    widen = fresh or data.count > 2 * start.count
+    widen = fresh or data.count > 2 * start.tried_at
     if start.train is not None:
         trains.try_start(start.order, start.train.cores, start.freedom, spare=not start.fitted, anyway=True)
     if start.train is not None and widen:
@@ -81,7 +81,7 @@ def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Foun
         sparse.terms if polynomial.score < best.score + 0.5 else (),
         TensorTrain(best.train.cores),
         best.train.freedom,
-        count=data.count if widen else start.count,
+        tried_at=data.count if widen else start.tried_at,
         polynomial_won=not blend.has_train,
     )
     return Found(blend, handed_on)

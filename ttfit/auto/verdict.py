@@ -107,6 +107,14 @@ def final_fit(
     return first.refitted(sample, allowed / 2, fresh and small, wary=False), held
 
 
+def reaches_goal(residuals: Array, observed: Array, target: float) -> bool:
+    """Whether held-out values show, with a margin for chance, the target or machine precision."""
+    if len(observed) < 10:
+        return False
+    value, standard_error = sampled_error(residuals)
+    return (value + 2 * standard_error) * (1 + 10 / len(observed)) <= max(target, PRECISION * rms(observed))
+
+
 def precision_stop(checks: int) -> Stop:
     return Stop(
         "precision",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -46,6 +47,10 @@ class Domain(tuple[Axis, ...]):
     def any_continuous(self) -> bool:
         return any(axis.continuous for axis in self)
 
+    @cached_property
+    def any_categorical(self) -> bool:
+        return any(axis.categorical for axis in self)
+
     def reordered(self, order: Sequence[int]) -> "Domain":
         names = self.names
         return Domain({names[k]: self[k] for k in order})
@@ -59,7 +64,7 @@ class Domain(tuple[Axis, ...]):
 
     def decode(self, coordinates: Array) -> Array:
         """Points as users see them: floats, or objects if some axis has categories."""
-        if not any(axis.categorical for axis in self):
+        if not self.any_categorical:
             return coordinates
         points = coordinates.astype(object)
         for k, axis in enumerate(self):
@@ -69,7 +74,7 @@ class Domain(tuple[Axis, ...]):
 
     def encode(self, points: Any) -> Array:
         """Coordinates (m, d) of an array, of one point, or of a data frame or mapping with named columns."""
-        if not hasattr(points, "keys") and not any(axis.categorical for axis in self):
+        if not hasattr(points, "keys") and not self.any_categorical:
             return self._rows(real_array(points, "x"))
         if hasattr(points, "keys"):
             columns = [np.atleast_1d(points[key]) for key in self.match(list(points.keys()))]

@@ -116,6 +116,8 @@ class Grid:
 
     def values(self, model: Model) -> TensorTrain:
         """A model's values at the nodes; its variables must be in the grid's order."""
+        if model.bases == tuple(self.bases) and model.axes == self.domain:
+            return model.train.mapped(self._designs)
         return model.sampled([axis.to_unit(nodes) for axis, nodes in zip(self.domain, self.nodes)])
 
 
@@ -133,7 +135,9 @@ class Tensor:
 
     def __call__(self, indices: Array) -> Array:
         keys, known = self._keys(indices), self._known
-        new = {key: row for row, key in enumerate(keys) if key not in known}
+        new = dict(zip(keys, range(len(keys))))
+        for key in new.keys() & known.keys():
+            del new[key]
         if new:
             rows = indices if len(new) == len(keys) else indices[list(new.values())]
             values = self.meter(self.grid.coordinates(rows))

@@ -6,7 +6,6 @@ arrives, and retries failures. Values go back in the order asked, so a solver ca
 
 import math
 import queue
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from contextlib import suppress
@@ -19,8 +18,9 @@ import numpy as np
 from ttfit import limits
 from ttfit.errors import InputError, TTFitError
 from ttfit.model.domain import Domain
+from ttfit.sources.batch import Batch
 from ttfit.sources.identity import fingerprint
-from ttfit.sources.pool import Pool
+from ttfit.sources.pool import Pool, resolved
 from ttfit.sources.simulators import Command, PythonFunction, PythonSource, Simulator
 from ttfit.sources.store import Ledger, Store
 from ttfit.sources.worker import NOT_FINITE, Outcome, failed
@@ -152,18 +152,29 @@ class Evaluator:
         return np.array([known[key] for key in keys])
 
     def _evaluate(self, coordinates: Array, keys: list[bytes], failed_before: Array) -> Array:
+        points, whole = self._domain.decode(coordinates), None
+        if self._direct and self.simulator.vectorized:
+            # A cross makes many small calls, so the usual case skips the bookkeeping below.
+            whole = self._pool.here(points)
+            if np.isfinite(whole.values).all():
+                self._succeeded = True
+                self.counts.new += len(points)
+                self.on_progress()
+                return whole.values
         # An earlier run's failure may have been a passing fault, so it gets one more attempt.
-        batch = _Batch(
-            self._domain.decode(coordinates), keys, failed_before, np.where(failed_before, 0, self._retries)
-        )
+        batch = Batch(keys, failed_before, np.where(failed_before, 0, self._retries))
         pending: dict[Future[Outcome], Array] = {}
         finished: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
+        if whole:
+            pending[future := resolved(whole)] = batch.take(len(points))
+            finished.put(future)
         try:
             while pending or batch.remaining:
                 while batch.remaining and len(pending) < self._capacity():
                     rows = batch.take(self._task_size(len(coordinates)))
-                    points = batch.points[rows]
-                    future = self._pool.submit(points if self.simulator.vectorized else points.tolist())
+                    future = self._pool.submit(
+                        points[rows] if self.simulator.vectorized else points[rows].tolist()
+                    )
                     pending[future] = rows
                     future.add_done_callback(finished.put)
                 arrived = [finished.get()]
@@ -192,10 +203,10 @@ class Evaluator:
             return min(self.simulator.batch or 1, share)
         if not self.simulator.vectorized:
             return 1
-        return count if self._direct else min(self._call_size, max(share, 64 * (self._call_size > 4_096)))
+        return min(self._call_size, max(share, 64 * (self._call_size > 4_096)))
 
     def _settle(
-        self, batch: "_Batch", arrived: list[Future[Outcome]], pending: dict[Future[Outcome], Array]
+        self, batch: Batch, arrived: list[Future[Outcome]], pending: dict[Future[Outcome], Array]
     ) -> None:
         """Commit what arrived, then queue its failures again or give them up."""
         fatal = [
@@ -216,19 +227,19 @@ class Evaluator:
             values = np.asarray(outcome.values, dtype=float)
             good = np.isfinite(values)
             batch.values[rows[good]] = values[good]
-            self.counts.new += int(good.sum())
-            if good.any():
+            self.counts.new += (successes := int(np.count_nonzero(good)))
+            if successes:
                 self._succeeded = True
                 affordable = int(CALL_SECONDS * len(rows) / max(outcome.seconds, 1e-9))
                 self._call_size = max(1, min(affordable, max(self._call_size, 8 * len(rows)), 2**16))
-            if not good.all():
+            if successes < len(rows):
                 self.last_error = outcome.error or NOT_FINITE
                 self._retry(
-                    batch, rows[~good], blame_known=len(rows) == 1 or good.any() or outcome.error is None
+                    batch, rows[~good], blame_known=len(rows) == 1 or successes > 0 or outcome.error is None
                 )
         self.on_progress()
 
-    def _retry(self, batch: "_Batch", rows: Array, blame_known: bool) -> None:
+    def _retry(self, batch: Batch, rows: Array, blame_known: bool) -> None:
         if not blame_known:
             # One point may have brought down the whole call: find out by trying each alone.
             batch.again.extendleft(rows[::-1, None])
@@ -242,26 +253,6 @@ class Evaluator:
         # A resumed run may begin inside a region where the function is undefined.
         if not (self._resumed and (self.last_error or "").startswith(NOT_FINITE)):
             self._first_failures += int((spent & ~batch.failed_before[rows]).sum())
-
-
-class _Batch:
-    """The points of one call that still need a value."""
-
-    def __init__(self, points: Array, keys: list[bytes], failed_before: Array, retries: Array) -> None:
-        self.points, self.keys, self.failed_before, self.retries = points, keys, failed_before, retries
-        self.values = np.full(len(points), np.nan)
-        self.again: deque[Array] = deque()
-        self._next = 0
-
-    @property
-    def remaining(self) -> bool:
-        return bool(self.again) or self._next < len(self.points)
-
-    def take(self, size: int) -> Array:
-        if self.again:
-            return self.again.popleft()
-        start, self._next = self._next, min(self._next + size, len(self.points))
-        return np.arange(start, self._next)
 
 
 def _outcome(future: Future[Outcome], rows: Array) -> Outcome:

@@ -35,10 +35,7 @@ class Pool:
 
     def submit(self, points: Any) -> Future[Outcome]:
         if self.inline:
-            future: Future[Outcome] = Future()
-            with callers_blas():
-                future.set_result(attempt(self._simulator, points))
-            return future
+            return resolved(self.here(points))
         if self._executor is None:
             return self._threads.submit(self._on_worker, points)
         try:
@@ -47,6 +44,10 @@ class Pool:
             return self._executor.submit(attempt, self._simulator, points)
         except RuntimeError as error:
             raise TTFitError(f"the executor takes no more work: {error}") from error
+
+    def here(self, points: Any) -> Outcome:
+        with callers_blas():
+            return attempt(self._simulator, points)
 
     def _on_worker(self, points: Any) -> Outcome:
         worker = self._idle.get()
@@ -61,6 +62,12 @@ class Pool:
         self._threads.shutdown(cancel_futures=True)
         for worker in self._workers:
             worker.close()
+
+
+def resolved(outcome: Outcome) -> Future[Outcome]:
+    future: Future[Outcome] = Future()
+    future.set_result(outcome)
+    return future
 
 
 @contextmanager

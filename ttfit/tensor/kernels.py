@@ -8,6 +8,9 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from ttfit.tensor.linalg import Array
 
@@ -15,6 +18,39 @@ uint64: Any = numba.uint64
 compiled = numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
 BLOCK = 128
 LANES = 4
+
+
+@intrinsic
+def _lanes(
+    _: Any, state: Any, first: Any, count: Any, table: Any, at: Any, stride: Any, out: Any, to: Any
+) -> Any:
+    """out[to + l] = Σ_a state[first + a]·table[at + a·stride + l] for LANES values of l, in one register.
+
+    Written in LLVM's terms because numba does not vectorise loops as short as a rank.
+    """
+    signature = numba.void(state, first, count, table, at, stride, out, to)
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.DoubleType(), LANES)
+
+        def address(which: int, index: Any) -> Any:
+            array = context.make_array(signature.args[which])(context, builder, arguments[which])
+            return builder.gep(array.data, [index])
+
+        total = cgutils.alloca_once_value(builder, vector([0.0] * LANES))
+        with cgutils.for_range(builder, arguments[2]) as loop:
+            value = builder.load(address(0, builder.add(arguments[1], loop.index)))
+            values = vector([0.0] * LANES)
+            for lane in range(LANES):
+                values = builder.insert_element(values, value, ir.IntType(32)(lane))
+            row = address(3, builder.add(arguments[4], builder.mul(loop.index, arguments[5])))
+            term = builder.fmul(values, builder.load(builder.bitcast(row, vector.as_pointer()), align=8))
+            builder.store(builder.fadd(builder.load(total), term), total)
+        builder.store(
+            builder.load(total), builder.bitcast(address(6, arguments[7]), vector.as_pointer()), align=8
+        )
+
+    return signature, build
 
 
 @compiled
@@ -26,7 +62,6 @@ def entries(table: Array, layout: Array, shape: Array, indices: Array, out: Arra
     """
     width = uint64(max(layout[:, 4]))
     state, following = np.empty(BLOCK * width), np.empty(BLOCK * width)
-    one, two, three = uint64(1), uint64(2), uint64(3)
     for start in range(0, len(out), BLOCK):
         count = uint64(min(BLOCK, len(out) - start))
         for p in range(count):
@@ -41,27 +76,11 @@ def entries(table: Array, layout: Array, shape: Array, indices: Array, out: Arra
             rank, padded = uint64(layout[k, 3]), uint64(layout[k, 4])
             for p in range(count):
                 node = uint64(indices[uint64(start) + p, first])
-                for axis in range(first + one, end):
+                for axis in range(first + uint64(1), end):
                     node = node * uint64(shape[axis]) + uint64(indices[uint64(start) + p, axis])
-                b = uint64(0)
+                at, b = offset + node * rank * padded, uint64(0)
                 while b < padded:
-                    at = offset + node * rank * padded + b
-                    s0 = s1 = s2 = s3 = 0.0
-                    a = p * width
-                    last = a + rank
-                    while a < last:
-                        value = state[a]
-                        s0 += value * table[at]
-                        s1 += value * table[at + one]
-                        s2 += value * table[at + two]
-                        s3 += value * table[at + three]
-                        at += padded
-                        a += one
-                    to = p * width + b
-                    following[to] = s0
-                    following[to + one] = s1
-                    following[to + two] = s2
-                    following[to + three] = s3
+                    _lanes(state, p * width, rank, table, at + b, padded, following, p * width + b)
                     b += uint64(LANES)
             state, following = following, state
         for p in range(count):

@@ -38,7 +38,8 @@ def _hold(change: int) -> None:
             _allowed[:] = [library.num_threads for library in _libraries()]
         _holders += change
         for library, threads in zip(_libraries(), _allowed):
-            library.set_num_threads(1 if _holders else threads)
+            if threads > 1:
+                library.set_num_threads(1 if _holders else threads)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from ttfit.tensor.threads import chunks, serial_blas, spread
 Ranks = int | Sequence[int]
 
 # Neighbouring cores are multiplied out for `at` while the product stays this small, and so in cache.
-_MERGED_ENTRIES = 24_000
+_MERGED_ENTRIES = 8_000
 
 
 class TensorTrain:
