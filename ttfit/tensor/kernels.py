@@ -20,8 +20,7 @@ BLOCK = 128
 LANES = 4
 
 
-@intrinsic
-def _lanes(
+def _build_lanes(
     _: Any, state: Any, first: Any, count: Any, table: Any, at: Any, stride: Any, out: Any, to: Any
 ) -> Any:
     """out[to + l] = Σ_a state[first + a]·table[at + a·stride + l] for LANES values of l, in one register.
@@ -51,6 +50,9 @@ def _lanes(
         )
 
     return signature, build
+
+
+_lanes: Any = intrinsic(_build_lanes)
 
 
 @compiled
