@@ -25,6 +25,7 @@ def measured(data: Path) -> list[Row]:
         table = measurements(Table(data / "measured" / name, [target]), target, inputs, {})
         frame, y, results = pd.DataFrame(table.columns), table.values, []
         numbers = pd.get_dummies(frame).to_numpy(float)
+        typed = frame.astype({name: "category" for name, kind in table.kinds.items() if kind == "category"})
         for seed in range(5):
             test, train = np.split(np.random.default_rng(seed).permutation(len(y)), [len(y) // 5])
             seconds, fit = timed(lambda x=frame.iloc[train], y=y[train]: ttfit.fit_data(x, y))
@@ -33,7 +34,7 @@ def measured(data: Path) -> list[Row]:
             )
             predictions = (
                 fit.model(frame.iloc[test], outside="clip"),
-                boosting.fit(numbers[train], y[train]).predict(numbers[test]),
+                boosting.fit(typed.iloc[train], y[train]).predict(typed.iloc[test]),
                 gaussian_process(numbers[train], y[train], numbers[test], smooth=False),
             )
             results.append([*(rms(predicted - y[test]) for predicted in predictions), seconds])

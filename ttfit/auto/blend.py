@@ -13,10 +13,13 @@ from ttfit.auto.sparse import Sparse
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
 from ttfit.tensor import gauge
+from ttfit.tensor.dense import tt_svd
 from ttfit.tensor.linalg import Array
-from ttfit.tensor.train import TensorTrain
+from ttfit.tensor.train import TensorTrain, entry_count
 
 LEAST_WEIGHT = 0.12
+# A train of at most this many coefficients can be written out, and so join a blend in another order.
+MOST_REORDERED = 30_000
 
 
 class Candidate(NamedTuple):
@@ -92,11 +95,22 @@ class Blend:
         """The coefficients of the features, in `order`."""
         return summed(
             [
-                weight * (part.train(self.order) if isinstance(part, Sparse) else TensorTrain(part.cores))
+                weight * (part.train(self.order) if isinstance(part, Sparse) else _in_order(part, self.order))
                 for weight, member in zip(self.weights, self.members)
                 for part in member.parts
             ]
         )
+
+
+def can_reorder(part: Shrunk) -> bool:
+    return entry_count([core.shape[1] for core in part.cores]) <= MOST_REORDERED
+
+
+def _in_order(part: Shrunk, order: list[int]) -> TensorTrain:
+    train = TensorTrain(part.cores)
+    if list(part.order) == order:
+        return train
+    return tt_svd(train.full().transpose([list(part.order).index(axis) for axis in order]))
 
 
 def resized(core: Array, size: int) -> Array:

@@ -16,6 +16,8 @@ from ttfit.tensor.train import TensorTrain
 SUPPORT = 3.5
 # A feature is in use from this squared z-score on.
 USED = 6.0
+# Trimming may worsen the fit by this many noise variances, since scores flatter ranks that fit noise.
+AFFORDABLE_LOSS = 30.0
 BREAKTHROUGH = 0.3
 SPARE_FEATURES = 2
 MOST_UNKNOWNS = 2_500
@@ -113,7 +115,7 @@ class Grower:
                 for a, b in zip(trimmed, trial.train.cores)
             )
             previous, trial = trial, self.settle(trimmed, trial.train.freedom)
-            if trial.score > previous.score + 0.05:
+            if trial.score > previous.score + AFFORDABLE_LOSS / self.data.count:
                 trial = previous
                 break
             if same:

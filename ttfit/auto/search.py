@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttfit.auto.blend import Blend, Candidate, simplified
+from ttfit.auto.blend import Blend, Candidate, can_reorder, simplified
 from ttfit.auto.data import Data
 from ttfit.auto.growth import Effort, Grower, Trial
 from ttfit.auto.order import order_from_terms, order_from_train
+from ttfit.auto.shrinkage import Shrunk
 from ttfit.auto.sparse import MOST_ROUNDS, Sparse, Term, fit_sparse
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import TensorTrain
@@ -28,6 +29,7 @@ class Start(NamedTuple):
     fitted: bool = True  # the train comes from a search, and so has spare features
     tried_at: int = 0  # the number of values at which its ranks were last tried higher
     polynomial_won: bool = False
+    companions: Sequence[Shrunk] = ()  # a train in another order that the blend used
 
 
 class Found(NamedTuple):
@@ -52,6 +54,8 @@ def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Foun
     widen = fresh or data.count > 2 * start.tried_at
     if start.train is not None:
         trains.try_start(start.order, start.train.cores, start.freedom, spare=not start.fitted, anyway=True)
+    for other in start.companions:
+        trains.try_start(other.order, other.cores, other.freedom, spare=False, anyway=True)
     if start.train is not None and widen:
         trains.grow_best()
     if blank:
@@ -67,7 +71,9 @@ def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Foun
     if best.score < polynomial.score + 0.02:
         order = list(best.train.order)
     candidates += [
-        Candidate((t.train,), t.residuals, t.score) for t in trains.trials if list(t.train.order) == order
+        Candidate((t.train,), t.residuals, t.score)
+        for t in trains.trials
+        if list(t.train.order) == order or can_reorder(t.train)
     ]
     if list(best.train.order) != order or best.score > polynomial.score + 1:
         return Found(Blend.best(data, candidates, order), Start(order, sparse.terms, polynomial_won=True))
@@ -83,6 +89,12 @@ def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Foun
         best.train.freedom,
         tried_at=data.count if widen else start.tried_at,
         polynomial_won=not blend.has_train,
+        companions=[
+            part
+            for member in blend.members
+            for part in member.parts
+            if isinstance(part, Shrunk) and list(part.order) != order
+        ][:1],
     )
     return Found(blend, handed_on)
 
@@ -138,10 +150,16 @@ class _Trains:
         order = order_from_train(
             samples, current, np.sqrt(4 * data.loss(best.residuals) / data.weights.sum())
         )
+        if order == current and can_reorder(best.train) and best.train.freedom > max(0.1 * data.count, 100):
+            # Where values are scarce, even a worse order helps the blend, by erring differently.
+            order = current[1::2] + current[::2]
+            rival = np.inf
+        else:
+            rival = best.score
         if order != current:
             start, freedom = list(_starts(sparse, order))[:3][-1]
             if trial := self.try_start(order, start.cores, freedom):
-                Grower(data, order, self.effort, self.trials).grow(trial, best.score)
+                Grower(data, order, self.effort, self.trials).grow(trial, rival)
 
 
 def _starts(sparse: Sparse, order: list[int]) -> Iterator[tuple[TensorTrain, float]]:
