@@ -1,6 +1,7 @@
 import base64
 import csv
 import json
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ttfit
-from tests.conftest import ROOT
+from tests.conftest import ROOT, TTFIT
 from ttfit.app.experiment import Experiment, Request
 
 SMALL = """\
@@ -126,6 +127,14 @@ def test_other_bad_input(command, write):
     assert "not a writable folder" in command("fit", "c.yaml", "--out", "c.yaml/x", status=2).stderr
     assert "holds no model" in command("eval", "c.yaml", status=2).stderr
     assert "larger than the limit" in command("fit", write("big.yaml", "#" * 2**21), status=2).stderr
+
+
+@pytest.mark.parametrize("setting", ["grid.dimensions=1e6", "grid.points=1e9", "ranks=1e5", "fibers=1e7"])
+def test_refusals_are_quick_under_a_cap_on_memory(write, tmp_path, setting):
+    write("c.yaml", SMALL.replace("budget: 2e4", ""))
+    capped = ["sh", "-c", 'ulimit -v 2000000; exec "$@"', "sh", *TTFIT, "als", "c.yaml", "--set", setting]
+    done = subprocess.run(capped, cwd=tmp_path, capture_output=True, text=True, timeout=30)
+    assert done.returncode == 2 and done.stderr.startswith(f"ttfit: --set {setting}")
 
 
 def test_scalars_mean_what_people_mean(write):

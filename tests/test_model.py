@@ -49,6 +49,19 @@ def test_gradients_match_differences():
     assert not MIXED.gradient(POINTS)[:, 2].any()
 
 
+@pytest.mark.parametrize("basis", [Polynomials(4), Polynomials(2, (-0.5, 0.1))])
+def test_high_ranks_give_the_values_and_slopes_of_the_definition(basis):
+    train, x = (
+        random_train(np.random.default_rng(0), (basis.size,) * 3, 13),
+        np.random.default_rng(1).uniform(-1, 1, (40, 3)),
+    )
+    model = ttfit.Model(train, cube(3), [basis] * 3)
+    assert np.allclose(model(x), np.einsum("ijk,mi,mj,mk->m", train.full(), *map(basis.design, x.T)))
+    assert np.allclose(
+        model.gradient(x)[:, 1], (model(x + np.array([0, 1e-7, 0])) - model(x)) / 1e-7, rtol=1e-3, atol=1e-3
+    )
+
+
 def test_points_outside_are_named_or_clipped():
     with pytest.raises(ttfit.InputError, match="n = 10 in row 0"):
         MIXED([2, 10, "steel"])

@@ -37,23 +37,26 @@ class Pieces:
         return Pieces(self.breaks, self.table.transpose(1, 0, 2, 3).copy())
 
     @cached_property
+    def derivative(self) -> "Pieces":
+        return Pieces(
+            self.breaks, np.ascontiguousarray(legendre.legder(self.table, axis=2) * 2 / np.diff(self.breaks))
+        )
+
+    @cached_property
     def _matrices(self) -> Array:
         """For each piece, (r·terms, r')."""
         return self.table.transpose(3, 0, 2, 1).reshape(self.table.shape[3], -1, self.table.shape[1]).copy()
 
-    def apply(self, state: Array, unit: Array, slope: bool = False) -> Array:
-        """The columns of `state` (r, m) times the matrices at m points, or their derivatives, as (r', m)."""
+    def apply(self, state: Array, unit: Array) -> Array:
+        """The columns of `state` (r, m) times the matrices at m points, as (r', m)."""
         from ttfit.tensor import kernels
 
         rank, next_rank, terms, count = self.table.shape
         out = np.empty((next_rank, len(unit)))
         if rank * next_rank <= (SMALL_MATRIX if count > 1 else 4 * SMALL_MATRIX):
-            kernels.through_pieces(np.ascontiguousarray(state), self.table, self.breaks, unit, slope, out)
+            kernels.through_pieces(np.ascontiguousarray(state), self.table, self.breaks, unit, out)
             return out
         piece, polynomials = _locate(self.breaks, terms - 1, unit)
-        if slope:
-            derivatives = np.vstack([legendre.legder(np.eye(terms)), np.zeros(terms)])[:terms]
-            polynomials = polynomials @ derivatives * (2 / np.diff(self.breaks))[piece, None]
         lifted = np.einsum("ma,mq->maq", state.T, polynomials, order="C").reshape(len(unit), -1)
         out = out.reshape(len(unit), next_rank)
         kernels.carry(lifted, self._matrices, *Groups.of(piece, count), out)

@@ -94,7 +94,7 @@ class Model:
                 rights.append(pieces[position].mirrored.apply(rights[-1], units[position]))
             for k, core, unit in zip(self.order, pieces, units):
                 if gradient:
-                    slope = np.einsum("am,am->m", core.apply(left, unit, slope=True), rights.pop())
+                    slope = np.einsum("am,am->m", core.derivative.apply(left, unit), rights.pop())
                     columns[k] = slope * self.axes[k].unit_slope(columns[k])
                 left = core.apply(left, unit)
             out[part] = columns.T if gradient else left[0]

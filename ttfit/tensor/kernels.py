@@ -91,13 +91,12 @@ def entries(table: Array, layout: Array, shape: Array, indices: Array, out: Arra
 
 
 @compiled
-def through_pieces(state: Array, table: Array, breaks: Array, u: Array, slope: bool, out: Array) -> None:
-    """out[b, p] = Σ state[a, p]·table[a, b, q, piece of u[p]]·P_q(u[p]), or with P_q' if `slope`."""
+def through_pieces(state: Array, table: Array, breaks: Array, u: Array, out: Array) -> None:
+    """out[b, p] = Σ state[a, p]·table[a, b, q, piece of u[p]]·P_q(u[p])."""
     pieces, terms = table.shape[3], table.shape[2]
-    values, slopes = np.ones((terms, BLOCK)), np.zeros((terms, BLOCK))
-    local, stretch, entry = np.empty(BLOCK), np.ones(BLOCK), np.empty(BLOCK)
+    polynomials = np.ones((terms, BLOCK))
+    local, entry = np.empty(BLOCK), np.empty(BLOCK)
     piece = np.zeros(BLOCK, np.uint32)
-    polynomials = slopes if slope else values
     for first in range(0, len(u), BLOCK):
         start, count = uint64(first), uint64(min(BLOCK, len(u) - first))
         for p in range(count):
@@ -111,15 +110,12 @@ def through_pieces(state: Array, table: Array, breaks: Array, u: Array, slope: b
                     middle = (i + high) // 2
                     i, high = (middle, high) if breaks[middle] <= local[p] else (i, middle)
             piece[p] = i
-            stretch[p] = 2 / (breaks[i + 1] - breaks[i])
-            local[p] = (local[p] - breaks[i]) * stretch[p] - 1
+            local[p] = 2 * (local[p] - breaks[i]) / (breaks[i + 1] - breaks[i]) - 1
         for q in range(1, terms):
             grow, fade = (2 * q - 1) / q, (q - 1) / q
-            new, last, before = values[q], values[q - 1], values[max(q - 2, 0)]
+            new, last, before = polynomials[q], polynomials[q - 1], polynomials[max(q - 2, 0)]
             for p in range(count):
                 new[p] = grow * local[p] * last[p] - fade * before[p]
-            for p in range(count if slope else uint64(0)):
-                slopes[q, p] = local[p] * slopes[q - 1, p] + q * stretch[p] * last[p]
         for b in range(table.shape[1]):
             for p in range(count):
                 out[b, start + p] = 0.0
