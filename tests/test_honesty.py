@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from contextlib import closing
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -201,3 +202,16 @@ def test_dates_and_remarks_are_no_inputs(command, write):
     assert command("fit", "t.csv", "--target", "y", "--column", "other=ignore", "--json").json["order"] == [
         "x"
     ]
+
+
+@pytest.mark.parametrize("step", [1, 0.25, 0.01])
+def test_rounding_is_not_taken_for_the_absence_of_noise(step):
+    function = noisy(ttfit.builtin("quadratic", 4), round=step)
+    fit = ttfit.fit(function, cube(4, 41, -2, 2), budget=4_000)
+    assert fit.noise == pytest.approx(step / 12**0.5, rel=0.1)
+    assert all(later.evaluations < 3.2 * earlier.evaluations for earlier, later in pairwise(fit.history))
+
+
+def test_a_smooth_function_on_a_grid_reaches_machine_precision():
+    fit = ttfit.fit(lambda x: 1 / (9 + x.sum(1)), cube(5, 30), budget=30_000)
+    assert fit.reason == "precision" and fresh_error(fit, lambda x: 1 / (9 + x.sum(1))) < 1e-11

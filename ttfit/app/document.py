@@ -78,7 +78,7 @@ class Document:
             if str(error).startswith((self.name, "--set")):
                 raise
             named = (error.key or "").split(".")
-            options = [(*place, *named), tuple(named), place, ("grid",), ("function",)]
+            options = [("grid", *named), (*place, *named), tuple(named), place, ("grid",), ("function",)]
             raise InputError(
                 f"{self.origin(next((p for p in options if p in self._origins), place))}: {error}"
             ) from error

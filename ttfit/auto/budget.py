@@ -166,6 +166,8 @@ class BudgetFit:
         )
         if (left_over := (yield from self._crosses.attempt())) is None:
             return (yield from self._crosses.conclude(self._probe_rng))
+        if self._design.finite:
+            self._known_noise = None  # the crosses did not bear out the probe
         points, values = left_over
         free = self._design.exclude(points)
         self._record(points[free], values[free], np.full(free.sum(), -1))

@@ -43,7 +43,20 @@ def probed_noise(values: Array) -> float:
         return math.inf
     if values.ndim == 1:
         return rms(np.diff(values, 6)) / math.sqrt(math.comb(12, 6))
-    return float(np.linalg.svd(values, compute_uv=False)[-2])
+    # Rounding errors repeat themselves, so a block of them can have low rank too.
+    return max(float(np.linalg.svd(values, compute_uv=False)[-2]), _common_step(values) / math.sqrt(12))
+
+
+def _common_step(values: Array) -> float:
+    """The step to which the values were rounded, by Euclid's algorithm; near zero if there is none."""
+    offsets, blur = np.unique(values - values.min())[1:], 1e-11 * float(np.abs(values).max())
+    step = float(offsets[0])
+    while step > blur:
+        remainders = np.abs(offsets - step * np.round(offsets / step))
+        if remainders.max() <= 1e-3 * step:
+            break
+        step = float(remainders[remainders > 1e-3 * step].min())
+    return step
 
 
 class NoiseFree:
