@@ -201,7 +201,7 @@ def algebra() -> list[Row]:
     return rows
 
 
-TABLES = [functions, commands, algebra]
+TABLES = [commands, algebra, functions]
 
 if __name__ == "__main__":
     *_, prepare, sizes = CASES[int(sys.argv[1])]

@@ -18,7 +18,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -162,7 +162,7 @@ class Command:
     def __str__(self) -> str:
         return self.line if isinstance(self.line, str) else shlex.join(self.line)
 
-    @property
+    @cached_property
     def words(self) -> list[str]:
         try:
             words = shlex.split(self.line) if isinstance(self.line, str) else list(self.line)
