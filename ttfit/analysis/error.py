@@ -12,7 +12,6 @@ from ttfit.solvers.grid import Grid, Meter, Tensor
 from ttfit.solvers.holdout import Estimate, sampled_error
 from ttfit.solvers.result import Function, Tolerance
 from ttfit.tensor.linalg import Array, rms
-from ttfit.tensor.train import TensorTrain
 
 RESIDUAL_NODES = 17
 
@@ -61,4 +60,4 @@ def _norm(model: Model, minus: Model | None = None) -> float:
     values = model.sampled([points for points, _ in rules])
     if minus is not None:
         values -= minus.sampled([points for points, _ in rules])
-    return TensorTrain(core * np.sqrt(w)[:, None] for core, (_, w) in zip(values.cores, rules)).norm()
+    return values.weighted([weights for _, weights in rules]).norm()

@@ -13,7 +13,6 @@ import numpy as np
 from ttfit.model.model import Model, model_in
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.threads import serial_blas
-from ttfit.tensor.train import TensorTrain
 
 MEASURE = (
     "independent inputs: uniform on each interval (in the logarithm on a logarithmic one), with equal weight"
@@ -48,7 +47,7 @@ def sobol(model: Model) -> Sobol:
     values, weights = model.weighted()
     roots, mean = [np.sqrt(w)[:, None] for w in weights], model.mean()
     # Centred, orthogonalised and of unit variance, so that no index is a small difference of large sums.
-    scaled = TensorTrain(core * root for core, root in zip((values - mean).cores, roots))
+    scaled = (values - mean).weighted(weights)
     if (deviation := scaled.norm()) > 1e-14 * abs(mean):
         with serial_blas():
             _fill((scaled / deviation).round().cores, roots, first, total, pairs)
@@ -103,11 +102,12 @@ def curve_points(model: Model, k: int, count: int = CURVE_POINTS) -> Array:
 
 def main_effects(model: Model) -> list[Effect]:
     """For each variable, the model's mean over all the others."""
-    model, effects = model_in(model), {}
+    model = model_in(model)
+    names, effects = model.axes.names, {}
     for k, pieces, left, right in zip(model.order, model.pieces, *_mean_sides(_mean_cores(model))):
         axis, x = model.axes[k], curve_points(model, k)
         curve = left @ (pieces.at(axis.to_unit(x)) @ right)
-        effects[k] = Effect(model.axes.names[k], np.array(axis.values) if axis.categorical else x, curve)
+        effects[k] = Effect(names[k], np.array(axis.values) if axis.categorical else x, curve)
     return [effects[k] for k in sorted(effects)]
 
 

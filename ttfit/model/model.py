@@ -135,9 +135,7 @@ class Model:
     def rms(self, about: float = 0.0) -> float:
         """The root mean square distance of the values from `about`, under the same measure."""
         values, weights = self.weighted()
-        return TensorTrain(
-            core * np.sqrt(w)[:, None] for core, w in zip((values - about).cores, weights)
-        ).norm()
+        return (values - about).weighted(weights).norm()
 
     def integral(self) -> float:
         """The integral over every numeric axis's interval, summed over categories and fixed values."""

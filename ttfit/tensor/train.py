@@ -176,6 +176,10 @@ class TensorTrain:
             core if matrix is None else matrix @ core for matrix, core in zip(matrices, self._cores)
         )
 
+    def weighted(self, weights: Sequence[Array]) -> "TensorTrain":
+        """The train whose plain norm is this one's norm under a weight for each node of each axis."""
+        return TensorTrain(core * np.sqrt(w)[:, None] for core, w in zip(self._cores, weights))
+
     def __add__(self, other: "TensorTrain | float") -> "TensorTrain":
         if not isinstance(other, TensorTrain):
             other = TensorTrain.constant(self.shape, other)
