@@ -1,11 +1,13 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 
 import ttfit
 from tests.conftest import cube, fresh_error, index_axes, noisy, random_train, rms
-from ttfit.solvers.fibers import FiberProblem
+from ttfit.solvers.fiber_problem import FiberProblem
 from ttfit.solvers.gauss_newton import Tangent
-from ttfit.solvers.sweeps import right_sides
+from ttfit.solvers.sweeps import Sides, sweeps
 from ttfit.tensor.train import along
 
 ROSENBROCK = ttfit.builtin("rosenbrock", 8)
@@ -49,10 +51,8 @@ def test_a_core_solves_the_flattened_least_squares_problem(k, degree):
     fibers, cores = fibers_of(dense, rng, 25), random_train(rng, dense.shape, 2).cores
     spaces = [degree and np.linalg.qr(np.vander(np.arange(n), degree + 1))[0] for n in dense.shape]
     problem = FiberProblem(fibers, spaces)
-    left = problem.edge()
-    for j in range(k):
-        left = problem.advance(left, j, cores[j], True)
-    ours = problem.solve(k, left, right_sides(problem, cores)[k], cores[k]) * problem.scale
+    left, right = (Sides(problem, cores, forward).at(k) for forward in (True, False))
+    ours = problem.solve(k, left, right, cores[k]) * problem.scale
 
     points = np.unique(
         np.vstack([along(rows, j, np.arange(dense.shape[j])) for j, rows in enumerate(fibers.indices)]),
@@ -71,19 +71,33 @@ def test_a_core_solves_the_flattened_least_squares_problem(k, degree):
     )
 
 
-def test_the_jacobian_matches_finite_differences_and_its_transpose():
+@pytest.mark.parametrize(
+    ("shape", "rank", "count"), [((4, 5, 6, 4), 3, 20), ((7, 3, 2, 3, 7), 21, 40), ((5,), 1, 1)]
+)
+def test_the_normal_operator_is_that_of_the_flattened_jacobian(shape, rank, count):
     rng = np.random.default_rng(0)
-    train = random_train(rng, (4, 5, 6, 4), 3)
-    problem = FiberProblem(fibers_of(rng.normal(size=train.shape), rng, 20), [None] * 4)
-    tangent = Tangent(problem, train.cores)
-    values = [rng.normal(size=w.shape) * w for w in problem.weights]
-    change = tangent.transpose(values)
-    image = tangent.apply(change)
-    assert sum(map(np.vdot, image, values)) == pytest.approx(change @ change)
-    for before, after, expected in zip(
-        problem.residuals(train.cores), problem.residuals(tangent.moved(1e-7 * change)), image
-    ):
-        assert np.allclose((before - after) / 1e-7, expected, atol=1e-4)
+    train, dense = random_train(rng, shape, rank).round(), rng.normal(size=shape)
+    dense[rng.random(shape) < 0.1] = np.nan
+    fibers = fibers_of(dense, rng, count)
+    problem = FiberProblem(fibers, [None] * len(shape))
+    tangent, seen = Tangent(problem, train.cores), np.zeros(shape, dtype=bool)
+    for k, rows in enumerate(fibers.indices):
+        seen[tuple(along(rows, k, np.arange(shape[k])).T)] = True
+    seen &= np.isfinite(dense)
+
+    def image(change):
+        parts = enumerate(tangent.unflatten(change))
+        return sum(ttfit.TensorTrain([*tangent.u[:k], d, *tangent.v[k + 1 :]]).full() for k, d in parts)[seen]
+
+    first, second = (tangent.precondition(rng.normal(size=tangent.ends[-1])) for _ in range(2))
+    product, squares = tangent.normal(first)
+    residuals = (dense / problem.scale - train.full())[seen]
+    assert squares == pytest.approx(image(first) @ image(first))
+    assert product @ second == pytest.approx(image(first) @ image(second))
+    assert tangent.descent() @ second == pytest.approx(residuals @ image(second))
+    assert problem.loss(train.cores) == pytest.approx(residuals @ residuals)
+    moved = ttfit.TensorTrain(tangent.moved(1e-7 * first / abs(first).max()))
+    assert np.allclose((moved.full() - train.full())[seen] / 1e-7, image(first) / abs(first).max(), atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -161,3 +175,13 @@ def test_added_noise_depends_only_on_the_seed_and_the_point():
     assert np.array_equal(noise[::-7], ttfit.Noise(gaussian=2).added(x[::-7], np.zeros(len(x[::-7]))))
     assert noise.std() == pytest.approx(2, rel=0.02) and abs(noise.mean()) < 0.05
     assert abs(np.corrcoef(noise, ttfit.Noise(gaussian=2, seed=1).added(x, np.zeros(len(x))))[0, 1]) < 0.03
+
+
+def test_keeping_fewer_summaries_changes_no_sweep():
+    rng = np.random.default_rng(0)
+    train = random_train(rng, (3,) * 8, 2)
+    problem = FiberProblem(fibers_of(rng.normal(size=train.shape), rng, 30), [None] * 8)
+    results = []
+    for problem.stride in (1, 3):
+        results.append(ttfit.TensorTrain(list(islice(sweeps(problem, train.cores), 3))[-1]).full())
+    assert np.array_equal(*results)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ttfit.auto.data import Data
-from ttfit.solvers.sweeps import right_sides
+from ttfit.solvers.sweeps import Sides
 from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array, invert_positive, svd
 from ttfit.tensor.threads import chunks, spread, totals
@@ -36,6 +36,8 @@ class Posterior(NamedTuple):
 
 class Scattered:
     """Least squares with learned shrinkage; a side is the product (r, m) of the cores there."""
+
+    stride = 1
 
     def __init__(self, data: Data, order: Sequence[int], noise_variance: float) -> None:
         self.data, self.order, self.noise_variance = data, order, noise_variance
@@ -199,8 +201,11 @@ class Shrunk:
     def variance(self, data: Data) -> Array:
         problem = Scattered(data, self.order, 1.0)
         left, total = problem.edge(), np.zeros(len(data.values))
-        for k, (core, right) in enumerate(zip(self.lefts, right_sides(problem, self.cores))):
-            add = partial(_add_variance, total, self.covariances[k], left, problem.table(k, core), right)
+        rights = Sides(problem, self.cores, False)
+        for k, core in enumerate(self.lefts):
+            add = partial(
+                _add_variance, total, self.covariances[k], left, problem.table(k, core), rights.at(k)
+            )
             spread(add, chunks(len(total), 2_048))
             left = problem.advance(left, k, core)
         return np.maximum(total, 0)
@@ -244,8 +249,9 @@ def _add_variance(
 def centres(problem: Scattered, cores: list[Array]) -> Iterator[tuple[int, Array, Array, Array, Array]]:
     """For each core in turn: its number, left side, form as the centre, left-orthogonal form, right side."""
     left, centre = problem.edge(), cores[0]
-    for k, right in enumerate(right_sides(problem, cores)):
+    rights = Sides(problem, cores, False)
+    for k in range(len(cores)):
         orthogonal, rest = problem.split(centre)
-        yield k, left, centre, orthogonal, right
+        yield k, left, centre, orthogonal, rights.at(k)
         if k + 1 < len(cores):
             left, centre = problem.advance(left, k, orthogonal), gauge.from_left(rest, cores[k + 1])

@@ -13,8 +13,8 @@ from numpy.polynomial import legendre
 
 from ttfit.errors import InputError
 from ttfit.model.axis import Axis
-from ttfit.tensor.groups import Groups
 from ttfit.tensor.linalg import Array
+from ttfit.tensor.padding import padded
 
 # Up to this many entries a matrix, a compiled loop beats BLAS.
 SMALL_MATRIX = 36
@@ -45,7 +45,7 @@ class Pieces:
     @cached_property
     def _matrices(self) -> Array:
         """For each piece, (r·terms, r')."""
-        return self.table.transpose(3, 0, 2, 1).reshape(self.table.shape[3], -1, self.table.shape[1]).copy()
+        return padded(self.table.transpose(3, 0, 2, 1).reshape(self.table.shape[3], -1, self.table.shape[1]))
 
     def apply(self, state: Array, unit: Array) -> Array:
         """The columns of `state` (r, m) times the matrices at m points, as (r', m)."""
@@ -58,9 +58,9 @@ class Pieces:
             return out
         piece, polynomials = _locate(self.breaks, terms - 1, unit)
         lifted = np.einsum("ma,mq->maq", state.T, polynomials, order="C").reshape(len(unit), -1)
-        out = out.reshape(len(unit), next_rank)
-        kernels.carry(lifted, self._matrices, *Groups.of(piece, count), out)
-        return out.T
+        out = np.empty((len(unit), self._matrices.shape[2]))
+        kernels.carry(lifted, self._matrices, piece.astype(np.int32), out)
+        return out[:, :next_rank].T
 
 
 @dataclass(frozen=True)

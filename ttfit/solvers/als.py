@@ -12,14 +12,16 @@ from ttfit import limits
 from ttfit.errors import InputError, suggestion
 from ttfit.model.model import Model, model_in
 from ttfit.solvers.cross import Cross
-from ttfit.solvers.fibers import FiberProblem, Fibers
+from ttfit.solvers.fiber_problem import FiberProblem, stride_for
+from ttfit.solvers.fibers import Fibers
 from ttfit.solvers.gauss_newton import gauss_newton
 from ttfit.solvers.grid import Tensor
 from ttfit.solvers.holdout import Holdout, between_nodes, held_between_nodes
 from ttfit.solvers.result import Plan, Step, Steps, Stop, Tolerance
 from ttfit.solvers.sweeps import sweeps
 from ttfit.tensor.linalg import Array, deviation, rms
-from ttfit.tensor.train import Ranks, TensorTrain, bond_ranks, parameter_count
+from ttfit.tensor.threads import spread
+from ttfit.tensor.train import Ranks, TensorTrain, bond_ranks, entry_count, parameter_count
 
 FibersLike = int | Sequence[int] | Mapping[str, float] | Fibers
 CHECKS = 1_000
@@ -111,10 +113,11 @@ class Als:
         count = min(self._schedule.counts[-1], self.tensor.meter.budget // sum(shape))
         start = self._cross.plan() if self._cross else Plan(0, 0.0, True)
         fibers = count * len(shape) + sum(a * b for a, b in zip(self._most, self._most[1:]))
-        sides = 8.0 * fibers * sum(r * (r + 1) / 3 + 8 * r + 2 for r in self._most)
-        blocks = 24.0 * max(shape) * (rank * (rank + 1) / 2) ** 2
+        kept = min(3 / stride_for(fibers, len(shape)), 1)
+        sides = fibers * sum(kept * (3.0 * r * (r + 1) + 8 * r + 50) + 16 for r in self._most)
+        blocks = 40.0 * max(shape) * (rank * (rank + 1) / 2) ** 2
         evaluations = min(start.evaluations + self._checks + count * sum(shape), self.tensor.meter.budget)
-        return Plan(evaluations, start.memory + sides + blocks + 80.0 * count * sum(shape), exact=False)
+        return Plan(evaluations, start.memory + sides + blocks + 50.0 * count * sum(shape), exact=False)
 
     def steps(self) -> Steps:
         reserve = self._checks * self._continuous
@@ -201,10 +204,11 @@ class Als:
         return Fibers(indices, [self.tensor.known_fibers(through, k) for k, through in enumerate(indices)])
 
     def _random_fibers(self, count: int) -> Fibers:
-        indices = [self.tensor.grid.random_indices(stream, count) for stream in self._streams]
-        return Fibers(
-            indices, [self.tensor.fibers(through, k, random=True) for k, through in enumerate(indices)]
-        )
+        tensor, many = self.tensor, count * len(self._streams) > 50_000
+        indices = spread(lambda s: tensor.grid.random_indices(s, count).astype(np.int32), self._streams, many)
+        # Remembering values is slow, and needless where even one repeat among all of them is unlikely.
+        remember = entry_count(tensor.shape) < 1e3 * self.plan().evaluations ** 2
+        return Fibers(indices, [tensor.fibers(through, k, remember) for k, through in enumerate(indices)])
 
     def _passes_test(self, new: Fibers) -> bool:
         assert self._train is not None and self._schedule.until is not None
@@ -227,7 +231,7 @@ class Als:
             iterates = chain([first], gauss_newton(problem, first))
         for sweep, cores in enumerate(iterates, 1):
             self._train = TensorTrain(cores) * problem.scale
-            error = problem.error(cores) * problem.scale
+            error = math.sqrt(problem.loss(cores) / problem.count) * problem.scale
             self._share = problem.parameters(cores) / problem.count
             noise = error / math.sqrt(1 - self._share) if self._share < 0.9 else None
             self._measured = {"train_error": error, "noise": noise, "fibers": drawn, "sweep": sweep}

@@ -167,15 +167,16 @@ class Tensor:
                 if (dead := np.bincount(column, minlength=self.shape[k]) == 0).any():
                     self.grid.ignore(k, dead)
 
-    def fibers(self, through: Array, axis: int, random: bool = False) -> Array:
-        """Values (m, n) along `axis`. Random fibers of a vast grid never meet, and so are not remembered."""
-        nodes = np.arange(self.shape[axis])
-        forget = random and entry_count(self.shape) > 1e18
-        values = np.empty((len(through), len(nodes)))
-        for part in chunks(len(through), max(1, 2**21 // (len(nodes) * len(self.shape)))):
-            points = along(through[part], axis, nodes)
-            found = self.meter(self.grid.coordinates(points)) if forget else self(points)
-            values[part] = found.reshape(-1, len(nodes))
+    def fibers(self, through: Array, axis: int, remember: bool = True) -> Array:
+        """Values (m, n) along `axis`."""
+        size = self.shape[axis]
+        values = np.empty((len(through), size))
+        for part in chunks(len(through), max(1, 2**20 // (size * len(self.shape)))):
+            if remember:
+                found = self(along(through[part], axis, np.arange(size)))
+            else:
+                found = self.meter(along(self.grid.coordinates(through[part]), axis, self.grid.nodes[axis]))
+            values[part] = found.reshape(-1, size)
         return values
 
 

@@ -10,6 +10,8 @@ from ttfit.tensor.linalg import Array
 class Problem(Protocol):
     """Samples that can summarise the cores on either side of one core, and solve for that core."""
 
+    stride: int  # of so many summaries one is kept, and the others are made again when needed
+
     def edge(self) -> Any: ...
 
     def advance(self, side: Any, k: int, core: Array, forward: bool) -> Any: ...
@@ -21,30 +23,43 @@ class Problem(Protocol):
     def split(self, core: Array) -> tuple[Array, Array]: ...
 
 
-def right_sides(problem: Problem, cores: Sequence[Array]) -> list[Any]:
-    """For each core, the summary of the cores after it."""
-    sides = [problem.edge()]
-    for k in range(len(cores) - 1, 0, -1):
-        sides.append(problem.advance(sides[-1], k, cores[k].transpose(2, 1, 0), False))
-    return sides[::-1]
+class Sides:
+    """The summaries of the cores on one side of a core, as a sweep moves along `cores` and changes them."""
+
+    def __init__(self, problem: Problem, cores: Sequence[Array], forward: bool) -> None:
+        self._problem, self._cores, self._forward = problem, cores, forward
+        self._kept = {0: problem.edge()}  # by the number of cores summarised, in rising order
+
+    def at(self, k: int) -> Any:
+        """The summary up to core k. Those that include core k are dropped, since it may change."""
+        last, stride, kept = len(self._cores) - 1, self._problem.stride, self._kept
+        wanted = k if self._forward else last - k
+        while (depth := next(reversed(kept))) > wanted:
+            del kept[depth]
+        for done in range(depth, wanted):
+            j = done if self._forward else last - done
+            core = self._cores[j] if self._forward else self._cores[j].transpose(2, 1, 0)
+            kept[done + 1] = self._problem.advance(kept[done], j, core, self._forward)
+            if (done - stride) % stride:
+                kept.pop(done - stride, None)
+        return kept[wanted]
 
 
 def sweeps(problem: Problem, start: Sequence[Array]) -> Iterator[list[Array]]:
     """The cores after each sweep, there and back. The core being solved is the only non-orthogonal one."""
     cores = problem.centred(start)
-    last = len(cores) - 1
-    lefts, rights = [problem.edge()] + [None] * last, right_sides(problem, cores)
-    cores[0] = problem.solve(0, lefts[0], rights[0], cores[0])
+    lefts, rights = Sides(problem, cores, True), Sides(problem, cores, False)
+
+    def solve(k: int, core: Array) -> None:
+        cores[k] = problem.solve(k, lefts.at(k), rights.at(k), core)
+
+    solve(0, cores[0])
     while True:
-        for k in range(last):
+        for k in range(len(cores) - 1):
             cores[k], rest = problem.split(cores[k])
-            lefts[k + 1], rights[k] = problem.advance(lefts[k], k, cores[k], True), None
-            cores[k + 1] = problem.solve(
-                k + 1, lefts[k + 1], rights[k + 1], gauge.from_left(rest, cores[k + 1])
-            )
-        for k in range(last, 0, -1):
+            solve(k + 1, gauge.from_left(rest, cores[k + 1]))
+        for k in range(len(cores) - 1, 0, -1):
             mirror, rest = problem.split(cores[k].transpose(2, 1, 0))
             cores[k] = mirror.transpose(2, 1, 0)
-            rights[k - 1], lefts[k] = problem.advance(rights[k], k, mirror, False), None
-            cores[k - 1] = problem.solve(k - 1, lefts[k - 1], rights[k - 1], cores[k - 1] @ rest.T)
+            solve(k - 1, cores[k - 1] @ rest.T)
         yield list(cores)

@@ -14,6 +14,7 @@ from ttfit.model.domain import AxesLike, Domain
 from ttfit.model.model import Model
 from ttfit.sources.exact import quadratic_model, rosenbrock_model
 from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import chunks, spread
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,10 @@ class Builtin:
     exact: Callable[[AxesLike], Model] | None = None
 
     def __call__(self, x: ArrayLike) -> Array:
-        return self.function(np.asarray(x, dtype=float))
+        points = np.asarray(x, dtype=float)
+        # In pieces that stay in cache.
+        parts = chunks(len(points), max(2**16 // len(self.axes), 1)) or [slice(0)]
+        return np.concatenate(spread(lambda part: self.function(points[part]), parts))
 
 
 def _cube(dimensions: int, low: float, high: float) -> Domain:

@@ -10,7 +10,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from contextvars import copy_context
+from functools import cache, reduce
+from operator import iadd
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -18,10 +20,13 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Handing work to another thread pays from about this many seconds a piece.
+LEAST_PIECE = 3e-4
+MOST_PIECES = 8
+
 _lock = threading.Lock()
 _holders = 0
 _allowed: list[int] = []
-_local = threading.local()
 
 
 @cache
@@ -36,9 +41,9 @@ def _hold(change: int) -> None:
     with _lock:
         if _holders == 0:
             _allowed[:] = [library.num_threads for library in _libraries()]
-        _holders += change
+        before, _holders = _holders, _holders + change
         for library, threads in zip(_libraries(), _allowed):
-            if threads > 1:
+            if threads > 1 and bool(before) != bool(_holders):
                 library.set_num_threads(1 if _holders else threads)
 
 
@@ -65,23 +70,71 @@ def callers_blas() -> Iterator[None]:
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """Keyed by process, because a forked child inherits the pool without its threads."""
-    return ThreadPoolExecutor(threads, initializer=lambda: setattr(_local, "pooled", True))
+    return ThreadPoolExecutor(threads)
 
 
 def spread(task: Callable[[Item], Result], items: Iterable[Item], worthwhile: bool = True) -> list[Result]:
-    """`task` on each item, in order; on several threads if that is `worthwhile`."""
+    """`task` on each item, in order; on several threads if that is `worthwhile`. Tasks may spread too."""
     items = list(items)
-    if len(items) > 1 and worthwhile and not hasattr(_local, "pooled"):
+    if len(items) > 1 and worthwhile:
         with serial_blas():
-            threads = max(_allowed, default=os.cpu_count() or 1)
-            if threads > 1:
-                return list(_pool(threads, os.getpid()).map(task, items))
+            if (threads := max(_allowed, default=os.cpu_count() or 1)) > 1:
+                return _shared(task, items, threads)
     return [task(item) for item in items]
 
 
+def _shared(task: Callable[[Item], Result], items: list[Item], threads: int) -> list[Result]:
+    """The caller works too, and waits only for helpers that have begun, so nesting cannot deadlock."""
+    waiting = list(range(len(items)))[::-1]
+    results: list[Any] = [None] * len(items)
+    errors: dict[int, Exception] = {}
+
+    def work() -> None:
+        while not errors:
+            try:
+                number = waiting.pop()
+            except IndexError:
+                return
+            try:
+                results[number] = task(items[number])
+            except Exception as error:
+                errors[number] = error
+
+    pool = _pool(threads - 1, os.getpid())
+    helpers = [pool.submit(copy_context().run, work) for _ in range(min(threads, len(items)) - 1)]
+    try:
+        work()
+    finally:
+        waiting.clear()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    if errors:
+        raise errors[min(errors)]
+    return results
+
+
+def together(*tasks: Callable[[], Any], worthwhile: bool = True) -> list[Any]:
+    return spread(lambda task: task(), tasks, worthwhile)
+
+
+def piece_count(seconds: float, overhead: float = 0.0) -> int:
+    """Into how many pieces to cut about so much work, if each piece adds `overhead` seconds to it."""
+    count = 1 + (seconds > 2 * LEAST_PIECE + 2 * overhead)
+    while count < MOST_PIECES and seconds > 40 * count * (LEAST_PIECE + overhead):
+        count *= 2
+    return count
+
+
+def share(rows: slice, number: int, count: int) -> slice:
+    """Piece `number` of the rows, cut into `count` of one size."""
+    size = rows.stop - rows.start
+    return slice(rows.start + size * number // count, rows.start + size * (number + 1) // count)
+
+
 def totals(results: Iterable[Iterable[Any]]) -> list[Any]:
-    """The sums of the pieces' first results, of their second ones, and so on, always in the same order."""
-    return [sum(column[1:], column[0]) for column in zip(*results)]
+    """The sums of the pieces' first results, of their second ones, and so on: in order, and in place."""
+    return [reduce(iadd, column) for column in zip(*results)]
 
 
 def chunks(count: int, size: int) -> list[slice]:

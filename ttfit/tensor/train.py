@@ -12,6 +12,7 @@ from ttfit import limits
 from ttfit.errors import InputError
 from ttfit.tensor import gauge
 from ttfit.tensor.linalg import EPSILON, Array, kept_rank, svd
+from ttfit.tensor.padding import by_node
 from ttfit.tensor.threads import chunks, serial_blas, spread
 
 Ranks = int | Sequence[int]
@@ -84,8 +85,6 @@ class TensorTrain:
     @cached_property
     def _packed(self) -> tuple[Array, Array]:
         """The table and layout that `kernels.entries` reads."""
-        from ttfit.tensor.kernels import LANES
-
         runs = [(0, self._cores[0])]
         for k, core in enumerate(self._cores[1:], 1):
             first, last = runs[-1]
@@ -95,8 +94,7 @@ class TensorTrain:
                 runs.append((k, core))
         tables, layout, offset = [], [], 0
         for (first, core), end in zip(runs, [first for first, _ in runs[1:]] + [len(self._cores)]):
-            padded = np.zeros((core.shape[1], len(core), -(-core.shape[2] // LANES) * LANES))
-            padded[:, :, : core.shape[2]] = core.transpose(1, 0, 2)
+            padded = by_node(core)
             tables.append(padded.ravel())
             layout.append((offset, first, end, len(core), padded.shape[2]))
             offset += padded.size
