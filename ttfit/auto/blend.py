@@ -81,15 +81,15 @@ class Blend:
     def predict(self, data: Data) -> Array:
         return self.weights @ self._predictions(data)
 
-    def own_variance(self, data: Data) -> Array:
+    def own_variance(self, data: Data, rough: bool = False) -> Array:
         return self.weights @ np.array(
-            [sum(part.variance(data) for part in member.parts) for member in self.members]
+            [sum(part.variance(data, rough) for part in member.parts) for member in self.members]
         )
 
-    def variance(self, data: Data) -> Array:
-        """Each member's own uncertainty, and their disagreement."""
+    def variance(self, data: Data, rough: bool = False) -> Array:
+        """Each member's own uncertainty, and their disagreement. If `rough`, a tenth of it may be chance."""
         predictions = self._predictions(data)
-        return self.own_variance(data) + self.weights @ (predictions - self.weights @ predictions) ** 2
+        return self.own_variance(data, rough) + self.weights @ (predictions - self.weights @ predictions) ** 2
 
     def train(self) -> TensorTrain:
         """The coefficients of the features, in `order`."""

@@ -15,40 +15,47 @@ FREEDOM_COST = 1.5
 
 
 class Data:
-    """Coordinates (m, d), scaled values (m,), and weights in inverse proportion to the noise's variance."""
+    """Unit coordinates (d, m), scaled values (m,), and weights that are inverse to the noise's variance."""
 
     def __init__(
-        self, features: Sequence[Features], coordinates: Array, values: Array, weights: Array | None = None
+        self, features: Sequence[Features], units: Array, values: Array, weights: Array | None = None
     ) -> None:
-        self.features, self.coordinates, self.values = list(features), coordinates, values
-        self.weights = np.ones(len(values)) if weights is None else weights
+        self.features, self.units = list(features), np.ascontiguousarray(units)
+        self.targets = np.stack([values, np.ones(len(values)) if weights is None else weights])
+        self.values, self.weights = self.targets
         self.count = int(np.count_nonzero(self.weights))
-        self._tables = [np.empty((0, len(values))) for _ in features]
 
-    def table(self, axis: int, count: int) -> Array:
-        """The first `count` features of an axis at every point, as (count, m)."""
-        if len(self._tables[axis]) < count:
-            features = self.features[axis]
-            self._tables[axis] = features.at(self.coordinates[:, axis], min(count + 1, features.size))
-        return self._tables[axis][:count]
+    def table(self, axis: int, count: int, rows: slice | Array = slice(None)) -> Array:
+        """The first `count` features of an axis at these points, as (count, m)."""
+        return self.features[axis].at(self.units[axis, rows], count)
 
-    def having(self, values: Array | None = None, weights: Array | None = None) -> "Data":
-        """The same points, whose features are shared, with other values or weights."""
-        other = Data(
-            self.features,
-            self.coordinates,
+    def through(self, side: Array, axis: int, core: Array) -> Array:
+        """Each point's column of `side` times the core's matrix there."""
+        return self.features[axis].form(core.shape[1]).pieces(core).apply(side, self.units[axis])
+
+    def having(
+        self,
+        values: Array | None = None,
+        weights: Array | None = None,
+        features: Sequence[Features] | None = None,
+    ) -> "Data":
+        """The same points with other values, weights or features."""
+        return Data(
+            features or self.features,
+            self.units,
             self.values if values is None else values,
             self.weights if weights is None else weights,
         )
-        other._tables = self._tables
-        return other
 
     def loss(self, residuals: Array) -> float:
         """The weighted mean square of residuals."""
         return max(float(self.weights @ residuals**2) / self.count, NOISE_FLOOR**2)
 
     def noise_variance(self, residuals: Array, freedom: float) -> float:
-        return self.loss(residuals) / max(1 - freedom / self.count, 0.05)
+        return self.variance_of(self.loss(residuals), freedom)
+
+    def variance_of(self, loss: float, freedom: float) -> float:
+        return max(loss, NOISE_FLOOR**2) / max(1 - freedom / self.count, 0.05)
 
     def score(self, residuals: Array, freedom: float) -> float:
         return self.score_of(self.loss(residuals), freedom)

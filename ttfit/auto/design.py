@@ -81,7 +81,7 @@ class Design:
         if guide is None:
             return self._domain.sample(self._rng, len(numbers)), folds
         entrants = 8 if numbers[0] < 20_000 else 3
-        parts = chunks(len(numbers), max(2**17 // (entrants * len(self._domain)), 256))
+        parts = chunks(len(numbers), max(2**20 // (entrants * len(self._domain)), 2_048))
         points = np.vstack([self._winners(folds[part] < PLAIN_FOLDS, entrants, guide) for part in parts])
         for k, features in enumerate(guide.features):
             # A jump is known only to the gap between points, so one point in twenty narrows that gap.
@@ -101,7 +101,7 @@ class Design:
         shares[:, 1::2, ordered] = np.sin(np.pi / 2 * shares[:, 1::2, ordered]) ** 2
         points = self._domain.quantiles(shares.reshape(-1, len(self._domain)))
         data = guide.at(points)
-        doubt = guide.blend.variance(data)
+        doubt = guide.blend.variance(data, rough=True)
         if guide.noise.growth:
             doubt = doubt / guide.noise.variance(guide.blend.predict(data))
         winners = np.argmax(GREED * np.log(doubt + 1e-300).reshape(luck.shape) + luck, axis=1)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ttfit.auto.form import Form
 from ttfit.model.axis import Axis
 from ttfit.model.basis import Basis, Nodal, Polynomials, gauss_points, quadrature
 from ttfit.tensor.linalg import Array, qr
-from ttfit.tensor.threads import chunks, spread
 
 MOST_DEGREE = 48
 # A grid of at most this many nodes gets a complete basis, so that any values at its nodes can be fitted.
@@ -29,6 +29,7 @@ class Features:
     def __init__(self, axis: Axis, knots: Sequence[Knot] = ()) -> None:
         self.axis, self.knots = axis, tuple(knots)
         self.unordered = axis.categorical
+        self._forms: dict[int, Form] = {}
         if axis.categorical or (not axis.continuous and len(axis.nodes) <= COMPLETE_NODES):
             self.size = len(axis.nodes)
         else:
@@ -36,17 +37,15 @@ class Features:
         if knots:
             self.size = min(self.size, self._spline_terms.shape[1])
 
-    def at(self, coordinates: Array, count: int) -> Array:
-        """The first `count` features at the points, as (count, m)."""
-        if not self.axis.continuous and not self.knots:
-            nodes = self.axis.nodes
-            return self._at_nodes[:count, np.searchsorted((nodes[1:] + nodes[:-1]) / 2, coordinates)]
-        basis, change = self.in_basis(count)
-        assert isinstance(basis, Polynomials)
-        unit = self.axis.to_unit(coordinates)
-        return np.hstack(
-            spread(lambda part: change.T @ basis.design(unit[part]).T, chunks(max(len(unit), 1), 16_384))
-        )
+    def at(self, unit: Array, count: int) -> Array:
+        """The first `count` features at unit coordinates, as (count, m)."""
+        return self.form(count).itself.apply(np.ones((1, len(unit))), np.ascontiguousarray(unit))
+
+    def form(self, count: int) -> Form:
+        if count not in self._forms:
+            basis, change = self.in_basis(count)
+            self._forms[count] = Form(basis.steps if isinstance(basis, Nodal) else basis, change)
+        return self._forms[count]
 
     def in_basis(self, count: int) -> tuple[Basis, Array]:
         """A basis that holds the first `count` features, and their coefficients (size, count) in it."""

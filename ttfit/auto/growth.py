@@ -1,6 +1,7 @@
 """Finding a train's ranks and basis sizes: widen every bond where the residual points, fit, and prune."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from ttfit.auto.data import Data
 from ttfit.auto.shrinkage import Scattered, Shrunk, centres, pairs, solve_cost
 from ttfit.solvers.sweeps import sweeps
 from ttfit.tensor.linalg import Array, svd
+from ttfit.tensor.threads import chunks, spread, totals
 from ttfit.tensor.train import TensorTrain
 
 # A rank stays if its squared z-score is this many times its degrees of freedom.
@@ -75,23 +77,18 @@ class Grower:
 
     def settle(self, cores: Sequence[Array], freedom: float, most: int = 12) -> Trial:
         """Sweep until the gain is a small part of the error that noise leaves in the model."""
-        problem = Scattered(self.data, self.order, 1.0)
-        problem.freedom = freedom
-        side = problem.edge()
-        for k, core in enumerate(cores):
-            side = problem.advance(side, k, core)
-        loss = self.data.loss(self.data.values - side[0])
-        problem.noise_variance = self.data.noise_variance(self.data.values - side[0], freedom)
-        iterates = sweeps(problem, cores)
-        for number in range(most):
-            swept = next(iterates)
-            before, loss = loss, self.data.loss(problem.residuals)
+        problem = Scattered(self.data, self.order, freedom)
+        iterates, loss = sweeps(problem, cores), np.inf
+        for _ in range(most):
+            swept, residuals = next(iterates), problem.residuals()
+            before, loss = loss, self.data.loss(residuals)
             enough = loss * max(0.03 * freedom, 1.0) / self.data.count
-            if (number and before - loss < enough) or problem.work > self.effort.left:
+            if before - loss < enough or problem.work > self.effort.left:
                 break
+        del iterates  # frees the sweep's sides
         train = Shrunk.assess(problem, swept)
         self.effort.spend(problem.work)
-        return Trial(train, problem.residuals, self.data.score(problem.residuals, train.freedom))
+        return Trial(train, residuals, self.data.score(residuals, train.freedom))
 
     def _trimmed(self, trial: Trial) -> list[Array]:
         """Cores without unsupported ranks, and with bases that end just past the last feature in use."""
@@ -125,16 +122,12 @@ class Grower:
 
     def widened(self, trial: Trial) -> list[Array]:
         """One more rank at each bond, along the residual's strongest direction on the two cores there."""
-        problem = Scattered(self.data, self.order, 1.0)
         cores, lefts = trial.train.cores, trial.train.lefts
         pull = self.data.weights * trial.residuals
-        additions = []
-        previous = None
-        for k, left, _, _, right in centres(problem, cores):
-            table = problem.table(k, cores[k])
-            if previous is not None:
-                additions.append(self._direction(previous, pairs(table, right), pull, lefts[k - 1], cores[k]))
-            previous = pairs(left, table)
+        additions = [
+            self._direction(k, left, right, pull, lefts[k], cores[k + 1])
+            for (k, left, *_), (*_, right) in pairwise(centres(Scattered(self.data, self.order), cores))
+        ]
         # In this form of the tangent space, each addition sits between left- and right-orthogonal cores.
         grown = []
         for k, (u, v) in enumerate(zip(lefts, cores)):
@@ -150,15 +143,27 @@ class Grower:
         ranks = [core.shape[2] + 1 for core in cores[:-1]]
         return (TensorTrain(grown) + TensorTrain(cores)).round(ranks=ranks).cores
 
-    def _direction(self, lefts: Array, rights: Array, pull: Array, u: Array, v: Array) -> tuple[Array, Array]:
+    def _direction(
+        self, k: int, left: Array, right: Array, pull: Array, u: Array, v: Array
+    ) -> tuple[Array, Array]:
+        """The additions to cores k and k + 1, given the sides before the one and after the other."""
+        data, (axis, next_axis) = self.data, self.order[k : k + 2]
         u_matrix, v_matrix = u.reshape(-1, u.shape[2]), v.reshape(len(v), -1)
-        gradient = (lefts * pull) @ rights.T
+
+        def correlations(part: slice) -> list[Array]:
+            lefts = pairs(left[:, part] * pull[part], data.table(axis, u.shape[1], part))
+            return [lefts @ pairs(data.table(next_axis, v.shape[1], part), right[:, part]).T]
+
+        [gradient] = totals(spread(correlations, chunks(len(pull), 4_096)))
         gradient -= u_matrix @ (u_matrix.T @ gradient)
         gradient -= gradient @ v_matrix.T @ v_matrix
-        first, _, second = svd(gradient)
-        term = (first[:, 0] @ lefts) * (second[0] @ rights)
-        length = (pull @ term) / (self.data.weights @ term**2 + 1e-300)
-        return (0.5 * length * first[:, 0]).reshape(u.shape[:2]), second[0].reshape(v.shape[1:])
+        columns, _, rows = svd(gradient)
+        first, second = columns[:, 0].reshape(u.shape[:2]), rows[0].reshape(v.shape[1:])
+        term = (
+            data.through(left, axis, first[:, :, None])[0]
+            * data.through(right, next_axis, second.T[:, :, None])[0]
+        )
+        return 0.5 * (pull @ term) / (data.weights @ term**2 + 1e-300) * first, second
 
     def grow(self, trial: Trial, rival: float) -> Trial:
         """Widen while that helps, and while the score of `rival` still seems within reach."""

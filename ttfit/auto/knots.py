@@ -11,6 +11,7 @@ from ttfit.auto.shrinkage import Scattered, centres, pairs
 from ttfit.model.basis import Polynomials
 from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array, qr, svd
+from ttfit.tensor.threads import spread
 
 MOST_KNOTS = 4
 MOST_POINTS = 8_000
@@ -32,10 +33,8 @@ def knotted(data: Data, blend: Blend) -> list[Features]:
     noise = data.loss(residuals) / data.weights.sum()
     if noise < 1e-28:
         return features
-    data = Data(
-        features, data.coordinates[-MOST_POINTS:], residuals[-MOST_POINTS:], data.weights[-MOST_POINTS:]
-    )
-    problem, proposals = Scattered(data, blend.order, 1.0), {}
+    data = Data(features, data.units[:, -MOST_POINTS:], residuals[-MOST_POINTS:], data.weights[-MOST_POINTS:])
+    problem, views = Scattered(data, blend.order), {}
     for k, left, centre, _, right in centres(
         problem, gauge.centred_first(blend.train().round(atol=noise**0.5).cores)
     ):
@@ -44,12 +43,18 @@ def knotted(data: Data, blend: Blend) -> list[Features]:
         rough = matrix[1 if old.knots else 4 :]
         if old.unordered or not rough.size or not (old.knots or ((rough**2).sum(axis=1) > 10 * noise).any()):
             continue
+        # A kink's terms fade slowly. Chosen terms that end far above the noise are a polynomial.
+        if not (old.knots or blend.has_train) and rough[-1] @ rough[-1] > 1e4 * noise:
+            continue
         direction = svd(rough)[2][0]
         factor = direction @ pairs(left, right)
-        curve = (matrix @ direction) @ problem.table(k, centre) + data.values * factor / (factor**2 + 1e-12)
-        proposals[axis] = find_knots(
-            old.axis.to_unit(data.coordinates[:, axis]), curve, data.weights * factor**2
+        curve = (matrix @ direction) @ data.table(axis, len(matrix)) + data.values * factor / (
+            factor**2 + 1e-12
         )
+        views[axis] = data.units[axis], curve, data.weights * factor**2
+    proposals = dict(
+        zip(views, spread(lambda view: find_knots(*view), views.values(), len(data.values) > 4_000))
+    )
     # The errors that one axis's missing knot causes suggest faint false knots on the others.
     least = 0.1 * max(
         (gain for axis, (_, gain) in proposals.items() if not features[axis].knots), default=0.0

@@ -96,7 +96,7 @@ def _linear_error(regression: Regression, sample: Sample, folds: Array) -> float
     kept = regression.weights(sample) > 0
     sample, folds, data = sample[kept], folds[kept], regression.at(sample.coordinates[kept])
     columns = [
-        data.table(k, len(axis.nodes))[1:] if axis.categorical else axis.to_unit(sample.coordinates[:, k])
+        data.table(k, len(axis.nodes))[1:] if axis.categorical else data.units[k]
         for k, axis in enumerate(regression.domain)
     ]
     rows = np.vstack([np.ones(len(sample)), *columns])

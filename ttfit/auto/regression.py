@@ -57,7 +57,7 @@ class Regression:
         return cls(domain, [Features(axis) for axis in domain], Start(order or list(range(len(domain)))))
 
     def at(self, coordinates: Array) -> Data:
-        return Data(self.features, coordinates, np.zeros(len(coordinates)))
+        return Data(self.features, self.domain.units(coordinates), np.zeros(len(coordinates)))
 
     def predict(self, coordinates: Array) -> Array:
         assert self.blend is not None
@@ -114,12 +114,12 @@ class _Refit:
         self, earlier: Regression, sample: Sample, scale: float, effort: Effort, fresh: bool, wary: bool
     ) -> None:
         self._sample, self._effort, self._fresh = sample, effort, fresh
-        self._positions = np.stack(
-            [axis.to_unit(x) for axis, x in zip(earlier.domain, sample.coordinates.T)], axis=1
-        )
         # Outliers get no weight, but their squares must stay finite.
         values = np.clip(sample.values, -1e30 * scale, 1e30 * scale) / scale
-        self.data, blend = Data(earlier.features, sample.coordinates, values), earlier.blend
+        self.data, blend = (
+            Data(earlier.features, earlier.domain.units(sample.coordinates), values),
+            earlier.blend,
+        )
         residuals = values - (np.median(values) if blend is None else blend.predict(self.data))
         freedom = np.inf if blend is None else blend.freedom
         weights = self._judged(residuals, freedom, wary=True)[1] if wary else earlier.weights(sample)
@@ -130,7 +130,7 @@ class _Refit:
             features = [
                 new if _kinds(new) == _kinds(old) else old for new, old in zip(moved, earlier.features)
             ]
-            self.data = Data(features, sample.coordinates, values, weights)
+            self.data = self.data.having(features=features)
         self.found = search(self.data, earlier.start, effort.part(0.6), fresh)
 
     def _judged(
@@ -138,7 +138,7 @@ class _Refit:
     ) -> tuple[NoiseModel, Array]:
         fitted, given = self.data.values - residuals, self._sample.weights
         residuals = residuals * np.sqrt(given) * inflation
-        noise = infer_noise(fitted, residuals, self._positions, may_grow=freedom < FLEXIBLE * len(given))
+        noise = infer_noise(fitted, residuals, self.data.units.T, may_grow=freedom < FLEXIBLE * len(given))
         return noise, given * noise.weights(fitted, residuals, wary)
 
     def trusting(self) -> tuple[NoiseModel, Array]:
@@ -174,7 +174,7 @@ class _Refit:
         data, (blend, start) = self.data.having(weights=self.trusting()[1]), self.found
         if (features := knotted(data, blend)) == data.features:
             return False
-        other = Data(features, data.coordinates, data.values, data.weights)
+        other = data.having(features=features)
         only_moved = list(map(_kinds, features)) == list(map(_kinds, data.features))
         tried = search(other, start if only_moved else Start(blend.order), self._effort.part(0.3))
         if data.score(tried.blend.residuals, tried.blend.freedom) >= data.score(

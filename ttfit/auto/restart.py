@@ -49,7 +49,7 @@ def restarted(model: Model, domain: Domain) -> Regression:
         unit, shares = quadrature(domain[k], pieces.breaks, 48)
         coordinates = domain[k].from_unit(unit)
         units.append(model.axes[k].to_unit(np.clip(coordinates, *model.axes[k].bounds)))
-        projections.append(features[k].at(coordinates, features[k].size) * shares)
+        projections.append(features[k].at(unit, features[k].size) * shares)
     train = model.sampled(units).mapped(projections)
     train = simplified(train / scale, max(0.01 * promise, 1e-14))
     return Regression(

@@ -10,7 +10,8 @@ from ttfit.auto.data import Data
 from ttfit.auto.growth import Effort, Grower, Trial
 from ttfit.auto.order import order_from_terms, order_from_train
 from ttfit.auto.shrinkage import Shrunk
-from ttfit.auto.sparse import MOST_ROUNDS, Sparse, Term, fit_sparse
+from ttfit.auto.sparse import MOST_ROUNDS, Sparse, fit_sparse
+from ttfit.auto.terms import Term
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import TensorTrain
 
@@ -144,7 +145,7 @@ class _Trains:
             return
         rng = np.random.default_rng(data.count)
         samples = [
-            data.table(axis, core.shape[1])[:, rng.integers(len(data.values), size=32)].T @ core
+            data.table(axis, core.shape[1], rng.integers(len(data.values), size=32)).T @ core
             for axis, core in zip(current, best.train.cores)
         ]
         order = order_from_train(

@@ -9,23 +9,22 @@ many terms are real admits more.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
 from ttfit.auto.data import Data
+from ttfit.auto.terms import Term, TermRows
 from ttfit.tensor.linalg import EPSILON, Array, invert_positive, kept_rank, svd
-from ttfit.tensor.threads import chunks, spread, totals
 from ttfit.tensor.train import TensorTrain
-
-Term = tuple[tuple[int, int], ...]  # (axis, feature) pairs by increasing axis; the constant is ()
 
 MOST_ROUNDS = 16
 MOST_VARIABLES = 6
 SCREENED_POINTS = 50_000
-CHUNK = 2_048
+# So many draws from the posterior give a rough variance, where that is cheaper than the exact one.
+DRAWS = 192
 
 
 @dataclass(frozen=True)
@@ -44,14 +43,21 @@ class Sparse:
         return self.coefficients / np.sqrt(self.covariance.diagonal())
 
     def predict(self, data: Data) -> Array:
-        return np.concatenate(_over_chunks(data, self.terms, lambda _, rows: self.coefficients @ rows))
+        return TermRows(data, self.terms).each(lambda rows: self.coefficients @ rows)
 
-    def variance(self, data: Data) -> Array:
-        return np.concatenate(
-            _over_chunks(
-                data, self.terms, lambda _, rows: np.einsum("tm,tm->m", self.covariance @ rows, rows)
-            )
+    def variance(self, data: Data, rough: bool = False) -> Array:
+        rows = TermRows(data, self.terms)
+        if rough and len(self.terms) > 2 * DRAWS:
+            return rows.each(lambda values: np.square(self._draws @ values).mean(axis=0), DRAWS)
+        return rows.each(
+            lambda values: np.einsum("tm,tm->m", self.covariance @ values, values), len(self.terms)
         )
+
+    @cached_property
+    def _draws(self) -> Array:
+        variances, directions = np.linalg.eigh(self.covariance)
+        normal = np.random.default_rng(0).normal(size=(DRAWS, len(variances)))
+        return normal * np.sqrt(np.maximum(variances, 0)) @ directions.T
 
     def train(self, order: Sequence[int]) -> TensorTrain:
         """TT-SVD of the sparse coefficient tensor: terms that agree on the remaining axes share a column."""
@@ -60,14 +66,18 @@ class Sparse:
             row[[axis for axis, _ in term]] = [feature for _, feature in term]
         degrees, weights, cores = degrees[:, order], self.coefficients[None], []
         tolerance = 8 * EPSILON * float(np.linalg.norm(weights))
-        for _ in order:
-            remaining, columns = np.unique(degrees[:, 1:], axis=0, return_inverse=True)
-            unfolding = np.zeros((len(weights), degrees[:, 0].max() + 1, len(remaining)))
-            unfolding[:, degrees[:, 0], columns.ravel()] = weights
-            left, values, right = svd(unfolding.reshape(-1, len(remaining)))
+        # For each term, the number of its degrees from each axis on, among those that occur.
+        endings = [np.zeros(len(degrees), dtype=int)]
+        for column in degrees.T[:0:-1]:
+            endings.append(np.unique(column * len(degrees) + endings[-1], return_inverse=True)[1])
+        columns = np.arange(len(degrees))
+        for column, ending in zip(degrees.T, endings[::-1]):
+            unfolding = np.zeros((len(weights), column.max() + 1, ending.max() + 1))
+            unfolding[:, column, ending] = weights[:, columns]
+            left, values, right = svd(unfolding.reshape(-1, unfolding.shape[2]))
             rank = kept_rank(values, tolerance, len(values))
             cores.append(left[:, :rank].reshape(len(weights), -1, rank))
-            degrees, weights = remaining, values[:rank, None] * right[:rank]
+            columns, weights = ending, values[:rank, None] * right[:rank]
         return TensorTrain([*cores[:-1], cores[-1] * weights.item()]).round()
 
 
@@ -77,34 +87,18 @@ def fit_sparse(data: Data, start: Sequence[Term] = (), rounds: int = MOST_ROUNDS
     terms = list(dict.fromkeys([(), *start]))[:most]
     coefficients, residuals, known = np.zeros(len(terms)), data.values, 0
     candidates: list[Term] = []
+    gram = np.empty((0, 0))
     for number in range(rounds + 1):
-        stepwise = _Stepwise(data, terms + candidates, coefficients, residuals)
+        stepwise = _Stepwise(data, terms + candidates, coefficients, residuals, gram)
         before, fitted = set(terms), stepwise.run(len(terms), most)
-        terms, coefficients = fitted.terms, fitted.coefficients
+        terms, coefficients, gram = fitted.terms, fitted.coefficients, stepwise.gram_of(fitted.terms)
         residuals = data.values - fitted.predict(data)
         known = known + 1 if set(terms) <= before else 0
         if number == rounds or (number and known > (number == 1)) or len(terms) >= most:
             break
         candidates = _screen(data, terms, residuals)
     # Solving once more for the residual recovers the digits that the normal equations lose.
-    return _Stepwise(data, terms, coefficients, residuals).run(len(terms), len(terms))
-
-
-def _rows(data: Data, terms: Sequence[Term], part: slice) -> Array:
-    rows = np.ones((len(terms), len(data.values[part])))
-    for row, term in zip(rows, terms):
-        for axis, feature in term:
-            row *= data.table(axis, feature + 1)[feature, part]
-    return rows
-
-
-def _over_chunks(
-    data: Data, terms: Sequence[Term], task: Callable[[slice, Array], Any], count: int | None = None
-) -> list[Any]:
-    for axis, feature in sorted({factor for term in terms for factor in term}, reverse=True):
-        data.table(axis, feature + 1)  # filled before threads read it
-    parts = chunks(len(data.values[:count]), max(CHUNK, 2**19 // len(terms), len(data.values[:count]) // 64))
-    return spread(lambda part: task(part, _rows(data, terms, part)), parts)
+    return _Stepwise(data, terms, coefficients, residuals, gram).run(len(terms), len(terms))
 
 
 class _Bars:
@@ -148,17 +142,25 @@ class _Bars:
 class _Stepwise:
     """Stepwise regression of a residual through the Gram matrix of the terms."""
 
-    def __init__(self, data: Data, terms: list[Term], coefficients: Array, residuals: Array) -> None:
+    def __init__(
+        self, data: Data, terms: list[Term], coefficients: Array, residuals: Array, known: Array
+    ) -> None:
+        """`known` is the Gram matrix of the first terms."""
         self._data, self._terms = data, terms
-        root = np.sqrt(data.weights)
+        root, values, old = np.sqrt(data.weights), TermRows(data, terms), len(known)
 
-        def products(part: slice, rows: Array) -> tuple[Array, Array]:
-            rows *= root[part]
-            return rows @ rows.T, rows @ (root * residuals)[part]
+        def products(part: slice) -> tuple[Array, Array, Array]:
+            rows = values.at(part, root)
+            return rows[:old] @ rows[old:].T, rows[old:] @ rows[old:].T, rows @ (root[part] * residuals[part])
 
-        self._gram, self._moments = totals(_over_chunks(data, terms, products))
+        mixed, new, self._moments = values.summed(products, len(terms) - old)
+        self._gram = np.block([[known, mixed], [mixed.T, new]])
         self._offsets = np.concatenate([coefficients, np.zeros(len(terms) - len(coefficients))])
         self._squares = float(data.weights @ residuals**2)
+
+    def gram_of(self, terms: list[Term]) -> Array:
+        places = {term: place for place, term in enumerate(self._terms)}
+        return self._gram[np.ix_(*[[places[term] for term in terms]] * 2)]
 
     def run(self, fixed: int, most: int) -> Sparse:
         """Take the first `fixed` terms, add the others that pass, then drop all that no longer do."""
@@ -198,7 +200,7 @@ class _Stepwise:
         return squares / max(self._data.count - count, 1)
 
     def _solved(self, taken: list[int]) -> tuple[Array, Array]:
-        inverse = invert_positive(self._gram[np.ix_(taken, taken)])[0]
+        inverse = invert_positive(self._gram[np.ix_(taken, taken)])
         return self._offsets[taken] + inverse @ self._moments[taken], inverse
 
     def _significant(self, taken: list[int], squares: float) -> tuple[list[Term], Array]:
@@ -245,19 +247,19 @@ def _screen(data: Data, terms: list[Term], residuals: Array) -> list[Term]:
     low = [((axis, j),) for axis, j in factors if j <= (2 if dimensions <= 50 else 1)]
     relatives = [(*term[:i], *term[i + 1 :]) for term in terms for i in range(len(term) + 1)]
     parents = [term for term in dict.fromkeys([(), *low, *relatives]) if len(term) < MOST_VARIABLES]
-    tables = [data.table(axis, size)[1:] for axis, size in enumerate(sizes)]
-    pulls = data.weights * residuals / math.sqrt(data.loss(residuals))
+    values = TermRows(data, [*parents, *((factor,) for factor in factors)])
+    pulls = (data.weights * residuals / math.sqrt(data.loss(residuals))).astype(np.float32)
+    # A few thousand points tell the lengths well enough.
+    step = max(min(len(pulls), SCREENED_POINTS) // 4_000, 1)
+    weights = (step * data.weights).astype(np.float32)
 
-    def products(part: slice, rows: Array) -> Array:
+    def products(part: slice) -> tuple[Array, Array]:
         # Single precision is ample for ranking, and twice as fast.
-        rows, columns = (
-            rows.astype(np.float32),
-            np.vstack([table[:, part] for table in tables], dtype=np.float32),
-        )
-        correlations = rows @ (columns * pulls[part].astype(np.float32)).T
-        return np.stack([correlations, rows**2 @ (columns**2 * data.weights[part].astype(np.float32)).T])
+        rows, columns = np.split(values.at(part).astype(np.float32), [len(parents)])
+        lengths = rows[:, ::step] ** 2 @ (columns[:, ::step] ** 2 * weights[part][::step]).T
+        return rows @ (columns * pulls[part]).T, lengths
 
-    correlations, lengths = totals(_over_chunks(data, parents, products, SCREENED_POINTS))
+    correlations, lengths = values.summed(products, len(factors), SCREENED_POINTS)
     scores = correlations**2 / np.maximum(lengths, 1e-30)
     axis_of = np.array([axis for axis, _ in factors])
     for row, parent in zip(scores, parents):
@@ -269,7 +271,8 @@ def _screen(data: Data, terms: list[Term], residuals: Array) -> list[Term]:
     )
     wanted = 60 + 2 * dimensions + len(terms) // 2
     found: dict[Term, None] = dict.fromkeys(terms)
-    for flat in np.argsort(-scores, axis=None)[: 4 * wanted]:
+    best = np.argpartition(-scores, min(4 * wanted, scores.size - 1), axis=None)[: 4 * wanted]
+    for flat in best[np.argsort(-scores.flat[best])]:
         parent, factor = parents[flat // len(factors)], factors[flat % len(factors)]
         if len(found) < len(terms) + wanted and all(axis != factor[0] for axis, _ in parent):
             found[tuple(sorted((*parent, factor)))] = None

@@ -198,7 +198,9 @@ def _error_bars(
     variance += max(shown / 2 - np.median(variance), 0) * (variance.mean() < shown / 2) + 1e-28
     logs = np.log(variance) / 2
     # A little noise stops the polynomial from chasing detail that error bars do not need.
-    data = Data([Features(axis) for axis in domain], points, logs + 0.1 * rng.normal(size=len(logs)))
+    data = Data(
+        [Features(axis) for axis in domain], domain.units(points), logs + 0.1 * rng.normal(size=len(logs))
+    )
     sparse = fit_sparse(data, rounds=2)
     # The mean of a logarithm understates the mean square.
     shift = math.log(np.mean(np.exp(2 * (logs - sparse.predict(data))))) / 2 + math.log(regression.scale)

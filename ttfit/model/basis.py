@@ -13,54 +13,8 @@ from numpy.polynomial import legendre
 
 from ttfit.errors import InputError
 from ttfit.model.axis import Axis
+from ttfit.model.pieces import Pieces, located
 from ttfit.tensor.linalg import Array
-from ttfit.tensor.padding import padded
-
-# Up to this many entries a matrix, a compiled loop beats BLAS.
-SMALL_MATRIX = 36
-
-
-@dataclass(frozen=True, eq=False)
-class Pieces:
-    """A matrix function of u: table[a, b, q, i] multiplies Legendre polynomial q on piece i."""
-
-    breaks: Array
-    table: Array
-
-    def at(self, unit: Array) -> Array:
-        """The matrices at m points, as (r, m, r')."""
-        piece, polynomials = _locate(self.breaks, self.table.shape[2] - 1, unit)
-        return np.einsum("abqm,mq->amb", self.table[..., piece], polynomials)
-
-    @cached_property
-    def mirrored(self) -> "Pieces":
-        return Pieces(self.breaks, self.table.transpose(1, 0, 2, 3).copy())
-
-    @cached_property
-    def derivative(self) -> "Pieces":
-        return Pieces(
-            self.breaks, np.ascontiguousarray(legendre.legder(self.table, axis=2) * 2 / np.diff(self.breaks))
-        )
-
-    @cached_property
-    def _matrices(self) -> Array:
-        """For each piece, (r·terms, r')."""
-        return padded(self.table.transpose(3, 0, 2, 1).reshape(self.table.shape[3], -1, self.table.shape[1]))
-
-    def apply(self, state: Array, unit: Array) -> Array:
-        """The columns of `state` (r, m) times the matrices at m points, as (r', m)."""
-        from ttfit.tensor import kernels
-
-        rank, next_rank, terms, count = self.table.shape
-        out = np.empty((next_rank, len(unit)))
-        if rank * next_rank <= (SMALL_MATRIX if count > 1 else 4 * SMALL_MATRIX):
-            kernels.through_pieces(np.ascontiguousarray(state), self.table, self.breaks, unit, out)
-            return out
-        piece, polynomials = _locate(self.breaks, terms - 1, unit)
-        lifted = np.einsum("ma,mq->maq", state.T, polynomials, order="C").reshape(len(unit), -1)
-        out = np.empty((len(unit), self._matrices.shape[2]))
-        kernels.carry(lifted, self._matrices, piece.astype(np.int32), out)
-        return out[:, :next_rank].T
 
 
 @dataclass(frozen=True)
@@ -74,7 +28,7 @@ class Polynomials:
     def size(self) -> int:
         return (self.degree + 1) * (len(self.knots) + 1)
 
-    @property
+    @cached_property
     def breaks(self) -> Array:
         return np.array([-1.0, *self.knots, 1.0])
 
@@ -84,7 +38,7 @@ class Polynomials:
 
     def design(self, unit: Array) -> Array:
         """The basis functions at m points, as (m, size)."""
-        piece, polynomials = _locate(self.breaks, self.degree, unit)
+        piece, polynomials = located(self.breaks, self.degree, unit)
         if not self.knots:
             return polynomials
         design = np.zeros((len(unit), len(self.knots) + 1, self.degree + 1))
@@ -105,12 +59,18 @@ class Nodal:
     def size(self) -> int:
         return len(self.axis.nodes)
 
-    def pieces(self, core: Array) -> Pieces:
+    @property
+    def steps(self) -> Polynomials:
+        """The basis with the same values at the nodes that is constant around each."""
         nodes = self.axis.to_unit(self.axis.nodes)
+        return Polynomials(0, tuple((nodes[1:] + nodes[:-1]) / 2))
+
+    def pieces(self, core: Array) -> Pieces:
         if self.axis.categorical or self.size == 1:
-            return Polynomials(0, tuple((nodes[1:] + nodes[:-1]) / 2)).pieces(core)
+            return self.steps.pieces(core)
         from scipy.interpolate import CubicSpline
 
+        nodes = self.axis.to_unit(self.axis.nodes)
         # Rewrite each cubic from powers of (u - left end) by its values at four points of the piece.
         local = np.linspace(-1, 1, 4)
         offsets = np.diff(nodes)[:, None] * (local + 1) / 2
@@ -152,9 +112,3 @@ def quadrature(axis: Axis, breaks: Array, degree: int) -> tuple[Array, Array]:
 def chebyshev_points(count: int) -> Array:
     """Increasing Chebyshev extrema. Those of 2^k + 1 points include the ones of every smaller k."""
     return np.sin(np.pi * np.linspace(-0.5, 0.5, count)) if count > 1 else np.zeros(1)
-
-
-def _locate(breaks: Array, degree: int, unit: Array) -> tuple[Array, Array]:
-    piece = np.searchsorted(breaks[1:-1], unit, side="right")
-    local = 2 * (unit - breaks[piece]) / np.diff(breaks)[piece] - 1
-    return piece, legendre.legvander(local, degree)

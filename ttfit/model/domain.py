@@ -12,6 +12,7 @@ from ttfit import limits
 from ttfit.errors import InputError, suggestion
 from ttfit.model.axis import Axis
 from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import chunks, spread
 from ttfit.tensor.train import real_array
 
 AxesLike = Iterable[Any] | Mapping[str, Any]
@@ -61,6 +62,18 @@ class Domain(tuple[Axis, ...]):
     def sample(self, rng: np.random.Generator, count: int) -> Array:
         """Coordinates (count, d) drawn from the axes' own measures."""
         return self.quantiles(rng.random((count, len(self))))
+
+    def units(self, coordinates: Array) -> Array:
+        """The unit coordinates of points (m, d), as (d, m)."""
+        out = np.empty(coordinates.shape[::-1])
+
+        def fill(part: slice) -> None:
+            out[:, part] = coordinates[part].T
+            for axis, row in zip(self, out[:, part]):
+                row[:] = axis.to_unit(row)
+
+        spread(fill, chunks(len(coordinates), 16_384))
+        return out
 
     def decode(self, coordinates: Array) -> Array:
         """Points as users see them: floats, or objects if some axis has categories."""

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ttfit.errors import InputError
-from ttfit.model.basis import Basis, Nodal, Pieces, gauss_points, quadrature
+from ttfit.model.basis import Basis, Nodal, gauss_points, quadrature
 from ttfit.model.domain import AxesLike, Domain
+from ttfit.model.pieces import Pieces
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.threads import chunks, serial_blas, spread
 from ttfit.tensor.train import TensorTrain

@@ -9,7 +9,7 @@ adds (left Gram) ⊗ (right Gram) to the block of its node on axis k, and nothin
 
 import math
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from ttfit.solvers.fibers import Fibers
 from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array, solve_positive
 from ttfit.tensor.padding import Packed, by_node, padded_width
+from ttfit.tensor.symmetric import lower, packed_size, unpacking
 from ttfit.tensor.threads import chunks, piece_count, share, spread, totals
 from ttfit.tensor.train import bond_ranks, parameter_count
 
@@ -96,7 +97,9 @@ class FiberProblem:
 
     def _seconds(self, k: int, rank: int, next_rank: int) -> float:
         """About what it takes to bring all fibers through core k."""
-        per_fiber = 1e-8 + 4e-10 * (rank**2 + next_rank**2) + 4e-11 * _packed(rank) * _packed(next_rank)
+        per_fiber = (
+            1e-8 + 4e-10 * (rank**2 + next_rank**2) + 4e-11 * packed_size(rank) * packed_size(next_rank)
+        )
         return self.nodes.shape[1] * per_fiber + self.values[k].size * (3e-10 + 6e-11 * rank * next_rank)
 
     def advance(self, side: Side, k: int, core: Array, forward: bool) -> Side:
@@ -107,8 +110,8 @@ class FiberProblem:
         behind, own, ahead = self._around(k)[:: 1 if forward else -1]
         first, end = min(behind.start, own.start), max(behind.stop, own.stop)
         vectors = np.empty((len(nodes), padded_width(next_rank)))
-        new = Side(next_rank, vectors, np.empty((end - first, padded_width(_packed(next_rank)))), first)
-        slices, squares = by_node(core), np.zeros((size, _packed(rank), new.grams.shape[1]))
+        new = Side(next_rank, vectors, np.empty((end - first, padded_width(packed_size(next_rank)))), first)
+        slices, squares = by_node(core), np.zeros((size, packed_size(rank), new.grams.shape[1]))
         kernels.square_matrices(slices, next_rank, squares)
         whole_square = squares.sum(axis=0)
         count = piece_count(self._seconds(k, rank, next_rank))
@@ -121,11 +124,11 @@ class FiberProblem:
             entering = side.vectors[rows, :rank]
             summed = (self.values[k][local] @ slices.reshape(size, -1)).reshape(-1, *slices.shape[1:])
             np.einsum("fa,fab->fb", entering, summed, out=new.vectors[rows])
-            np.matmul(side.squares_of(rows)[:, : _packed(rank)], whole_square, out=new.grams_of(rows))
+            np.matmul(side.squares_of(rows)[:, : packed_size(rank)], whole_square, out=new.grams_of(rows))
             if len(partial := np.flatnonzero(self._partial[k][local])):
                 opened = (entering[partial] @ core.reshape(rank, -1)).reshape(-1, size, next_rank)
                 grams = (opened * self.counted[k][local][partial, :, None]).transpose(0, 2, 1) @ opened
-                new.grams_of(rows)[partial, : _packed(next_rank)] = grams[:, *_lower(next_rank)]
+                new.grams_of(rows)[partial, : packed_size(next_rank)] = grams[:, *lower(next_rank)]
 
         spread(carry, range(count))
         return new
@@ -135,7 +138,7 @@ class FiberProblem:
         from ttfit.tensor import kernels
 
         size, nodes, (before, own, after) = self.shape[k], self.nodes[k], self._around(k)
-        shape = (size, _packed(left.rank), right.grams.shape[1])
+        shape = (size, packed_size(left.rank), right.grams.shape[1])
         count = piece_count(self._seconds(k, left.rank, right.rank), 2e-9 * float(np.prod(shape)))
 
         def collect(number: int) -> tuple[Array, Array]:
@@ -164,7 +167,11 @@ class FiberProblem:
 
     def marginals(self, k: int, left: Side, right: Side) -> tuple[Array, Array]:
         """Each node's block traced over its right index, (n, r, r), and over its left, (n, r', r')."""
-        blocks, first, second = self._equations(k, left, right)[0], _pairs(left.rank), _pairs(right.rank)
+        blocks, first, second = (
+            self._equations(k, left, right)[0],
+            unpacking(left.rank),
+            unpacking(right.rank),
+        )
         return (
             blocks[:, :, second.diagonal()].sum(axis=2)[:, first],
             blocks[:, first.diagonal()].sum(axis=1)[:, second],
@@ -174,26 +181,24 @@ class FiberProblem:
         """The core that fits best while the others stay fixed."""
         (rank, size, next_rank), space = core.shape, self.subspaces[k]
         blocks, moments = self._equations(k, left, right)
-        corners = blocks[:, [0, -1]][:, :, [0, _packed(next_rank) - 1]]
+        corners = blocks[:, [0, -1]][:, :, [0, packed_size(next_rank) - 1]]
         pull = PROXIMAL * float(np.abs(corners).max()) or 1.0
         targets = (moments + pull * core.transpose(1, 0, 2)).reshape(size, -1)
-        blocks, unpacking = blocks.reshape(size, -1), _unpacking(rank, next_rank)
+        blocks, places = blocks.reshape(size, -1), _block_unpacking(rank, next_rank)
         if space is not None:
             # Σ_i φ_i φ_iᵀ ⊗ block_i is the normal matrix for the coefficients in `space`.
             terms = space.shape[1]
-            matrix = (outer_rows(space, space).T @ blocks)[:, unpacking].reshape(
-                terms, terms, *unpacking.shape
-            )
-            matrix = _shifted(matrix.transpose(0, 2, 1, 3).reshape(terms * len(unpacking), -1), pull)
+            matrix = (outer_rows(space, space).T @ blocks)[:, places].reshape(terms, terms, *places.shape)
+            matrix = _shifted(matrix.transpose(0, 2, 1, 3).reshape(terms * len(places), -1), pull)
             solution = space @ solve_positive(matrix, (space.T @ targets).ravel()).reshape(terms, -1)
-        elif len(unpacking) <= BATCHED:
-            solution = np.linalg.solve(_shifted(blocks[:, unpacking], pull), targets[:, :, None])
+        elif len(places) <= BATCHED:
+            solution = np.linalg.solve(_shifted(blocks[:, places], pull), targets[:, :, None])
         else:
 
             def solve_node(i: int) -> Array:
-                return solve_positive(_shifted(blocks[i].take(unpacking), pull), targets[i])
+                return solve_positive(_shifted(blocks[i].take(places), pull), targets[i])
 
-            solution = np.array(spread(solve_node, range(size), len(unpacking) > 100))
+            solution = np.array(spread(solve_node, range(size), len(places) > 100))
         return solution.reshape(size, rank, next_rank).transpose(1, 0, 2)
 
     def tiles(self, ranks: Sequence[int], copies: int) -> list[Array]:
@@ -264,24 +269,8 @@ def _shifted(matrices: Array, shift: float) -> Array:
     return matrices
 
 
-def _packed(rank: int) -> int:
-    return rank * (rank + 1) // 2
-
-
-@cache
-def _lower(rank: int) -> tuple[Array, ...]:
-    return np.tril_indices(rank)
-
-
-@cache
-def _pairs(rank: int) -> Array:
-    """For entry (a, c) of a symmetric matrix, its position in the packed form."""
-    high, low = np.maximum.outer(range(rank), range(rank)), np.minimum.outer(range(rank), range(rank))
-    return high * (high + 1) // 2 + low
-
-
 @lru_cache(maxsize=32)
-def _unpacking(rank: int, next_rank: int) -> Array:
+def _block_unpacking(rank: int, next_rank: int) -> Array:
     """For entry ((a, b), (c, e)) of a block, the flat position of the pairs {a, c} and {b, e}."""
-    rows = _pairs(rank)[:, None, :, None] * padded_width(_packed(next_rank))
-    return (rows + _pairs(next_rank)[None, :, None, :]).reshape(rank * next_rank, -1)
+    rows = unpacking(rank)[:, None, :, None] * padded_width(packed_size(next_rank))
+    return (rows + unpacking(next_rank)[None, :, None, :]).reshape(rank * next_rank, -1)

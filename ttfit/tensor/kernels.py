@@ -1,4 +1,4 @@
-"""The compiled loops. They share one module because numba's cache misses edits made elsewhere.
+"""The compiled loops over nodes. None calls into another module, whose edits numba's cache would miss.
 
 Import this module inside the function that needs it: loading numba takes a few tenths of a second.
 Unsigned indices spare numba its test for negative ones, which would stop loops from vectorising.
@@ -96,58 +96,12 @@ def entries(table: Array, layout: Array, shape: Array, indices: Array, out: Arra
 
 
 @compiled
-def through_pieces(state: Array, table: Array, breaks: Array, u: Array, out: Array) -> None:
-    """out[b, p] = Σ state[a, p]·table[a, b, q, piece of u[p]]·P_q(u[p])."""
-    pieces, terms = table.shape[3], table.shape[2]
-    polynomials = np.ones((terms, BLOCK))
-    local, entry = np.empty(BLOCK), np.empty(BLOCK)
-    piece = np.zeros(BLOCK, np.uint32)
-    for first in range(0, len(u), BLOCK):
-        start, count = uint64(first), uint64(min(BLOCK, len(u) - first))
-        for p in range(count):
-            local[p] = u[start + p]
-        for p in range(count if pieces > 1 else uint64(0)):
-            # Evenly spaced breaks need no search.
-            i = min(max(int((local[p] + 1) * 0.5 * pieces), 0), pieces - 1)
-            if not breaks[i] <= local[p] < breaks[i + 1]:
-                i, high = 0, pieces
-                while high - i > 1:
-                    middle = (i + high) // 2
-                    i, high = (middle, high) if breaks[middle] <= local[p] else (i, middle)
-            piece[p] = i
-            local[p] = 2 * (local[p] - breaks[i]) / (breaks[i + 1] - breaks[i]) - 1
-        for q in range(1, terms):
-            grow, fade = (2 * q - 1) / q, (q - 1) / q
-            new, last, before = polynomials[q], polynomials[q - 1], polynomials[max(q - 2, 0)]
-            for p in range(count):
-                new[p] = grow * local[p] * last[p] - fade * before[p]
-        for b in range(table.shape[1]):
-            for p in range(count):
-                out[b, start + p] = 0.0
-            for a in range(table.shape[0]):
-                used = False
-                for p in range(count):
-                    entry[p] = 0.0
-                for q in range(terms):
-                    coefficient = table[a, b, q, 0]
-                    if pieces > 1:
-                        for p in range(count):
-                            entry[p] += table[a, b, q, piece[p]] * polynomials[q, p]
-                    elif coefficient != 0:
-                        for p in range(count):
-                            entry[p] += coefficient * polynomials[q, p]
-                    used |= pieces > 1 or coefficient != 0
-                for p in range(count if used else uint64(0)):
-                    out[b, start + p] += state[a, start + p] * entry[p]
-
-
-@compiled
 def _worth_grouping(rows: int, matrices: Array) -> bool:
     return matrices.shape[1] * matrices.shape[2] >= GROUPED_ENTRIES and rows >= GROUPED_ROWS * len(matrices)
 
 
 @compiled
-def _grouped(nodes: Array, size: int) -> tuple[Array, Array]:
+def grouped(nodes: Array, size: int) -> tuple[Array, Array]:
     """Rows and bounds such that node i has rows[bounds[i]:bounds[i + 1]]."""
     rows, bounds = np.empty(len(nodes), np.int64), np.zeros(size + 2, np.int64)
     for node in nodes:
@@ -187,7 +141,7 @@ def carry(vectors: Array, matrices: Array, nodes: Array, out: Array) -> None:
                     _set_double(vectors, f * step, height, matrices, at, width, out, to)
             b += lanes
         return
-    rows, bounds = _grouped(nodes, len(matrices))
+    rows, bounds = grouped(nodes, len(matrices))
     block = max(BLOCK, width)
     taken, product = np.empty((block, height)), np.empty((block, width))
     for node in range(len(matrices)):
@@ -212,7 +166,7 @@ def collect(left: Array, right: Array, nodes: Array, out: Array) -> None:
                 for a in range(height):
                     _add_narrow(left, f * step + a, 1, right, f * right_step + b, 0, out, to + a * width)
         return
-    rows, bounds = _grouped(nodes, len(out))
+    rows, bounds = grouped(nodes, len(out))
     block = max(2 * BLOCK, width)
     lefts, rights, product = np.empty((block, height)), np.empty((block, width)), np.empty((height, width))
     for node in range(len(out)):

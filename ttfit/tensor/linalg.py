@@ -61,19 +61,25 @@ def kept_rank(singular_values: Array, tolerance: float, most: int) -> int:
 def solve_positive(matrix: Array, right: Array) -> Array:
     """Solve a symmetric system that is positive definite up to rounding."""
     _, solution, failed = lapack.dposv(matrix.T, right, lower=1)
-    return np.linalg.lstsq(matrix, right, rcond=None)[0] if failed else solution
+    return invert_positive(matrix) @ right if failed else solution
 
 
-def invert_positive(matrix: Array) -> tuple[Array, float]:
-    """Inverse and log-determinant of a symmetric matrix that is positive definite up to rounding."""
+def _inverse_root(matrix: Array) -> Array:
+    """W with WᵀW the inverse of a symmetric matrix that is positive definite up to rounding."""
     factor, failed = lapack.dpotrf(matrix.T, lower=1)
-    if failed:
-        scale = np.sqrt(np.abs(np.diag(matrix))) + 1e-150
-        values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
-        values = np.maximum(values, len(values) * EPSILON)
-        vectors = vectors / scale[:, None]
-        return (vectors / values) @ vectors.T, float(np.log(values).sum() + 2 * np.log(scale).sum())
-    lower = lapack.dpotri(factor, lower=1)[0]
-    inverse = lower + lower.T
-    inverse.flat[:: len(inverse) + 1] *= 0.5
-    return inverse, 2 * float(np.log(factor.diagonal()).sum())
+    if not failed:
+        return lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
+    scale = np.sqrt(np.abs(np.diag(matrix))) + 1e-150
+    values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
+    return vectors.T / scale / np.sqrt(np.maximum(values, len(values) * EPSILON))[:, None]
+
+
+def invert_positive(matrix: Array) -> Array:
+    root = _inverse_root(matrix)
+    return root.T @ root
+
+
+def inverse_diagonal(matrix: Array, right: Array) -> tuple[Array, Array]:
+    """The solution of a positive system, and the diagonal of its inverse."""
+    root = _inverse_root(matrix)
+    return root.T @ (root @ right), np.einsum("ij,ij->j", root, root)

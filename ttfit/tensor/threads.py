@@ -134,7 +134,7 @@ def share(rows: slice, number: int, count: int) -> slice:
 
 def totals(results: Iterable[Iterable[Any]]) -> list[Any]:
     """The sums of the pieces' first results, of their second ones, and so on: in order, and in place."""
-    return [reduce(iadd, column) for column in zip(*results)]
+    return list(reduce(lambda sums, terms: list(map(iadd, sums, terms)), results))
 
 
 def chunks(count: int, size: int) -> list[slice]:

@@ -1,0 +1,98 @@
+"""A core as a matrix of piecewise polynomials: the one form in which it is evaluated, derived and fitted."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from ttfit.tensor.linalg import Array
+from ttfit.tensor.symmetric import packed_size
+from ttfit.tensor.threads import piece_count, share, spread, totals
+
+# Up to so many coefficients a piece, a plain loop beats BLAS.
+SMALL_TABLE = 72
+
+
+@dataclass(frozen=True, eq=False)
+class Pieces:
+    """A matrix function of u: table[a, b, q, i] multiplies Legendre polynomial q on piece i."""
+
+    breaks: Array
+    table: Array
+
+    def at(self, unit: Array) -> Array:
+        """The matrices at m points, as (r, m, r')."""
+        piece, polynomials = located(self.breaks, self.table.shape[2] - 1, unit)
+        return np.einsum("abqm,mq->amb", self.table[..., piece], polynomials)
+
+    @cached_property
+    def mirrored(self) -> "Pieces":
+        return Pieces(self.breaks, self.table.transpose(1, 0, 2, 3).copy())
+
+    @cached_property
+    def derivative(self) -> "Pieces":
+        return Pieces(
+            self.breaks, np.ascontiguousarray(legendre.legder(self.table, axis=2) * 2 / np.diff(self.breaks))
+        )
+
+    @cached_property
+    def _matrices(self) -> Array:
+        """For each piece, (r', r·terms)."""
+        return self.table.transpose(3, 1, 0, 2).copy().reshape(self.table.shape[3], self.table.shape[1], -1)
+
+    def apply(self, state: Array, unit: Array) -> Array:
+        """The columns of `state` (r, m) times the matrices at m points, as (r', m)."""
+        from ttfit.tensor import piece_kernels
+
+        (rank, next_rank, terms, pieces), state = self.table.shape, np.ascontiguousarray(state)
+        out, size = np.empty((next_rank, len(unit))), rank * next_rank * terms
+        count = piece_count(len(unit) * (3e-9 + 3e-10 * rank * terms + 4e-11 * size))
+
+        def fill(number: int) -> None:
+            part = share(slice(0, len(unit)), number, count)
+            if size <= SMALL_TABLE or len(unit) < 4 * pieces:
+                piece_kernels.through_pieces(state, self.table, self.breaks, unit[part], part.start, out)
+            else:
+                piece_kernels.through_groups(
+                    state, self._matrices, *self._grouped(unit[part]), part.start, out
+                )
+
+        spread(fill, range(count))
+        return out
+
+    def moments(self, left: Array, right: Array, unit: Array, targets: Array) -> list[Array]:
+        """The blocks, the pulls and the loss of `piece_kernels.core_moments`, for this core."""
+        from ttfit.tensor import piece_kernels
+
+        rank, next_rank, terms, pieces = self.table.shape
+        shape = (pieces, packed_size(rank) * packed_size(next_rank), 2 * terms - 1)
+        per_point = 1e-8 + 1e-9 * rank * terms + shape[1] * (3e-10 + 5e-11 * shape[2])
+        count = piece_count(len(unit) * per_point, 2e-9 * pieces * shape[1] * shape[2])
+
+        def summed(number: int) -> tuple[Array, Array, float]:
+            part = share(slice(0, len(unit)), number, count)
+            sums = np.zeros(shape), np.zeros((pieces, rank * terms, next_rank))
+            groups = self._grouped(unit[part])
+            return *sums, piece_kernels.core_moments(
+                left, right, targets, self._matrices, *groups, part.start, *sums
+            )
+
+        return totals(spread(summed, range(count)))
+
+    def _grouped(self, unit: Array) -> tuple[Array, Array, Array]:
+        """The points' places (1, m) in their pieces, and rows and bounds that sort them by piece."""
+        from ttfit.tensor import kernels, piece_kernels
+
+        if len(self.breaks) == 2:
+            return unit[None], np.empty(0, np.int64), np.array([0, len(unit)])
+        piece, local = np.empty(len(unit), np.int32), np.empty((1, len(unit)))
+        piece_kernels.locate(self.breaks, unit, piece, local[0])
+        return local, *kernels.grouped(piece, len(self.breaks) - 1)
+
+
+def located(breaks: Array, degree: int, unit: Array) -> tuple[Array, Array]:
+    """Each point's piece, and the Legendre polynomials (m, degree + 1) there."""
+    piece = np.searchsorted(breaks[1:-1], unit, side="right")
+    local = 2 * (unit - breaks[piece]) / np.diff(breaks)[piece] - 1
+    return piece, legendre.legvander(local, degree)
