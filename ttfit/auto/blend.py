@@ -72,8 +72,8 @@ class Blend:
         return float(self.weights @ [member.freedom for member in self.members])
 
     @property
-    def has_train(self) -> bool:
-        return any(isinstance(part, Shrunk) for member in self.members for part in member.parts)
+    def trains(self) -> list[Shrunk]:
+        return [part for member in self.members for part in member.parts if isinstance(part, Shrunk)]
 
     def _predictions(self, data: Data) -> Array:
         return np.array([sum(part.predict(data) for part in member.parts) for member in self.members])

@@ -13,7 +13,7 @@ from ttfit.auto.verdict import FOLDS
 from ttfit.model.domain import Domain
 from ttfit.solvers.grid import Grid, all_indices
 from ttfit.tensor.linalg import Array
-from ttfit.tensor.threads import chunks
+from ttfit.tensor.threads import MOST_PIECES, chunks, spread
 from ttfit.tensor.train import entry_count
 
 # A grid this small is visited in a random order, which never repeats a point.
@@ -81,8 +81,13 @@ class Design:
         if guide is None:
             return self._domain.sample(self._rng, len(numbers)), folds
         entrants = 8 if numbers[0] < 20_000 else 3
-        parts = chunks(len(numbers), max(2**20 // (entrants * len(self._domain)), 2_048))
-        points = np.vstack([self._winners(folds[part] < PLAIN_FOLDS, entrants, guide) for part in parts])
+        parts = chunks(len(numbers), max(2**19 // (entrants * len(self._domain)), 1_024))
+        winners = []
+        for batch in chunks(len(parts), MOST_PIECES):
+            plains = [folds[part] < PLAIN_FOLDS for part in parts[batch]]
+            draws = [self._rng.random((len(plain), entrants, len(self._domain) + 1)) for plain in plains]
+            winners += spread(lambda pair: self._winners(pair[0], pair[1], guide), zip(plains, draws))
+        points = np.vstack(winners)
         for k, features in enumerate(guide.features):
             # A jump is known only to the gap between points, so one point in twenty narrows that gap.
             if (
@@ -93,12 +98,11 @@ class Design:
                 points[rows, k] = features.axis.from_unit(np.take(jumps, rows, mode="wrap") + offsets)
         return points, np.where(folds < PLAIN_FOLDS, folds, -1)
 
-    def _winners(self, plain: Array, entrants: int, guide: Regression) -> Array:
+    def _winners(self, plain: Array, draws: Array, guide: Regression) -> Array:
         assert guide.blend is not None
-        draws = self._rng.random((len(plain), entrants, len(self._domain) + 1))
         shares, luck = draws[..., 1:], -np.log(-np.log(draws[..., 0] + 1e-300))
         ordered = [not axis.categorical for axis in self._domain]
-        shares[:, 1::2, ordered] = np.sin(np.pi / 2 * shares[:, 1::2, ordered]) ** 2
+        shares[:, 1::2] = np.where(ordered, np.sin(np.pi / 2 * shares[:, 1::2]) ** 2, shares[:, 1::2])
         points = self._domain.quantiles(shares.reshape(-1, len(self._domain)))
         data = guide.at(points)
         doubt = guide.blend.variance(data, rough=True)

@@ -46,13 +46,16 @@ class Form:
     def normal_equations(
         self, core: Array, left: Array, right: Array, unit: Array, targets: Array
     ) -> tuple[Array, Array, float]:
-        """The normal matrix, the right side for a change of the core, and the weighted squared residuals' sum.
+        """The normal matrix, the right side for a change of the core, and the loss.
 
         `targets` (2, m) holds values and weights. Solving for the change keeps digits that would be lost.
         """
         (rank, size, next_rank), (values, to_coefficients) = core.shape, self._rule
         blocks, pulls, loss = self.pieces(core).moments(left, right, unit, targets)
-        weights = (blocks @ to_coefficients).transpose(1, 0, 2).reshape(blocks.shape[1], 1, -1)
+        weights = (blocks.reshape(-1, len(to_coefficients)) @ to_coefficients).reshape(
+            len(blocks), -1, len(to_coefficients)
+        )
+        weights = weights.transpose(1, 0, 2).reshape(weights.shape[1], 1, -1)
         packed = sum(
             (weights[:, :, part] * values[part].T).reshape(len(weights) * size, -1) @ values[part]
             for part in chunks(len(values), 1_024)
@@ -62,7 +65,7 @@ class Form:
         pulls = (
             pulls.reshape(len(pulls), rank, -1, next_rank).transpose(1, 0, 2, 3).reshape(rank, -1, next_rank)
         )
-        return gram.reshape(core.size, core.size), (self._change.T @ pulls).ravel(), float(loss)
+        return gram.reshape(core.size, core.size), (self._change.T @ pulls).ravel(), loss
 
     def quadratic(self, matrix: Array, rank: int, next_rank: int) -> Pieces:
         """The pieces that take packed l lᵀ and r rᵀ to zᵀ·matrix·z, where z = l ⊗ φ ⊗ r."""

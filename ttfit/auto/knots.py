@@ -44,7 +44,7 @@ def knotted(data: Data, blend: Blend) -> list[Features]:
         if old.unordered or not rough.size or not (old.knots or ((rough**2).sum(axis=1) > 10 * noise).any()):
             continue
         # A kink's terms fade slowly. Chosen terms that end far above the noise are a polynomial.
-        if not (old.knots or blend.has_train) and rough[-1] @ rough[-1] > 1e4 * noise:
+        if not (old.knots or blend.trains) and rough[-1] @ rough[-1] > 1e4 * noise:
             continue
         direction = svd(rough)[2][0]
         factor = direction @ pairs(left, right)

@@ -7,11 +7,12 @@ import numpy as np
 from ttfit import limits
 from ttfit.auto.regression import Regression, Sample
 from ttfit.auto.restart import restarted
-from ttfit.auto.verdict import FOLDS, HeldOut, effort_for, final_fit, finish, point_groups, step_of
+from ttfit.auto.verdict import FOLDS, HeldOut, effort_for, final_fit, finish, step_of
 from ttfit.errors import InputError
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
 from ttfit.solvers.result import Plan, Steps, Tolerance
+from ttfit.tensor.hashing import row_groups
 from ttfit.tensor.linalg import Array, rms, solve_positive
 from ttfit.tensor.train import entry_count
 
@@ -56,11 +57,11 @@ class DataFit:
     def steps(self) -> Steps:
         sample = self._sample[self.rng.permutation(len(self._sample))]
         # Repeats of a point are held out together, or its twin would give it away.
-        groups = point_groups(sample.coordinates)
+        groups = row_groups(sample.coordinates)
         nodes = entry_count([len(axis.nodes) for axis in self.domain])
         if groups.max() + 1 == nodes < 2 * FOLDS:
             # There are no other points to predict, so only exact copies stay together.
-            groups = point_groups(np.column_stack([sample.coordinates, sample.values]))
+            groups = row_groups(np.column_stack([sample.coordinates, sample.values]))
         turns = self.rng.permutation(groups.max() + 1)[groups]
         folds = np.where(turns < MOST_HELD_OUT * FOLDS, turns % FOLDS, -1)
         earlier, fresh = self._earlier, self.start is None

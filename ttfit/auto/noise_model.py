@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import spread
 
 # Twice the log-likelihood that growing noise must gain over constant noise.
 GROWTH_EVIDENCE = 25.0
@@ -47,7 +48,11 @@ def infer_noise(fitted: Array, residuals: Array, positions: Array, may_grow: boo
         return float(np.log(shape).sum() + len(sizes) * np.log(scaled.mean() + 1e-300))
 
     ratios = np.r_[0.0, np.logspace(-1, 4, 11)[: 11 * may_grow]] / typical
-    deviances = [deviance(1 + ratio * squares) + GROWTH_EVIDENCE * (ratio > 0) for ratio in ratios]
+    deviances = spread(
+        lambda ratio: deviance(1 + ratio * squares) + GROWTH_EVIDENCE * (ratio > 0),
+        ratios,
+        len(sizes) > 20_000,
+    )
     ratio = ratios[int(np.argmin(deviances))]
     scaled = sizes / np.sqrt(1 + ratio * squares)
     # The upper quartile, since models of flat regions leave the median at zero.

@@ -19,7 +19,7 @@ def restart_record(regression: Regression) -> dict[str, Any]:
     assert regression.blend is not None
     return {
         "terms": start.terms,
-        "freedom": start.freedom if regression.blend.has_train else None,
+        "freedom": start.freedom if regression.blend.trains else None,
         "knots": [features.knots for features in regression.features],
     }
 

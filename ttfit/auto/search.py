@@ -40,41 +40,46 @@ class Found(NamedTuple):
 
 def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Found:
     """Spend about this much effort. Without `fresh`, only continue from `start`, in its order."""
-    blank = fresh or not (start.terms or start.train)
-    sparse = fit_sparse(data, start.terms, MOST_ROUNDS if blank else 2 * bool(start.terms))
+    from_nothing = fresh or not (start.terms or start.train)
+    sparse = fit_sparse(data, start.terms, MOST_ROUNDS if from_nothing else 2 * bool(start.terms))
     effort.spend(3e-11 * data.count * len(sparse.terms) ** 2 * (40 if fresh else 15))
     polynomial = Candidate.of(data, sparse)
     order = order_from_terms(sparse, start.order) if fresh else start.order
-    trains = _Trains(data, effort, rival=polynomial.score)
-    loss = data.loss(polynomial.residuals)
-    # A polynomial that beat every train, and that more values leave as it is, is the function.
-    settled = start.polynomial_won and len(sparse.terms) <= 1.03 * len(start.terms)
-    settled &= data.count >= 1_000 and loss < 0.01 * np.var(data.values[data.weights > 0])
-    if loss <= EXACT or settled:
+    if _is_the_function(sparse, data, data.loss(polynomial.residuals), start):
         return Found(Blend.best(data, [polynomial], order), Start(order, sparse.terms, polynomial_won=True))
-    widen = fresh or data.count > 2 * start.tried_at
-    if start.train is not None:
-        trains.try_start(start.order, start.train.cores, start.freedom, spare=not start.fitted, anyway=True)
-    for other in start.companions:
-        trains.try_start(other.order, other.cores, other.freedom, spare=False, anyway=True)
-    if start.train is not None and widen:
+    trains, widen = _Trains(data, effort, rival=polynomial.score), fresh or data.count > 2 * start.tried_at
+    trains.resume(start)
+    if widen and start.train is not None:
         trains.grow_best()
-    if blank:
+    if from_nothing:
         trains.try_fresh_starts(sparse, order)
-    candidates = [polynomial]
     if not trains.trials:
-        return Found(Blend.best(data, candidates, order), Start(order, sparse.terms))
+        return Found(Blend.best(data, [polynomial], order), Start(order, sparse.terms))
     if widen:
         trains.grow_best()
     if fresh and trains.best.score < polynomial.score:
         trains.try_other_order(sparse)
-    best = trains.best
+    return _blended(trains, sparse, polynomial, order, data.count if widen else start.tried_at)
+
+
+def _is_the_function(sparse: Sparse, data: Data, loss: float, start: Start) -> bool:
+    """Whether the polynomial is exact, or beat every train before and is left as it was by more values."""
+    unchanged = start.polynomial_won and len(sparse.terms) <= 1.03 * len(start.terms)
+    explains_all = data.count >= 1_000 and loss < 0.01 * np.var(data.values[data.weights > 0])
+    return bool(loss <= EXACT or (unchanged and explains_all))
+
+
+def _blended(
+    trains: "_Trains", sparse: Sparse, polynomial: Candidate, order: list[int], tried_at: int
+) -> Found:
+    """The best blend, in the best train's order unless the polynomial, in `order`, is clearly better."""
+    data, best = trains.data, trains.best
     if best.score < polynomial.score + 0.02:
         order = list(best.train.order)
-    candidates += [
-        Candidate((t.train,), t.residuals, t.score)
-        for t in trains.trials
-        if list(t.train.order) == order or can_reorder(t.train)
+    candidates = [polynomial] + [
+        Candidate((trial.train,), trial.residuals, trial.score)
+        for trial in trains.trials
+        if list(trial.train.order) == order or can_reorder(trial.train)
     ]
     if list(best.train.order) != order or best.score > polynomial.score + 1:
         return Found(Blend.best(data, candidates, order), Start(order, sparse.terms, polynomial_won=True))
@@ -88,14 +93,9 @@ def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Foun
         sparse.terms if polynomial.score < best.score + 0.5 else (),
         TensorTrain(best.train.cores),
         best.train.freedom,
-        tried_at=data.count if widen else start.tried_at,
-        polynomial_won=not blend.has_train,
-        companions=[
-            part
-            for member in blend.members
-            for part in member.parts
-            if isinstance(part, Shrunk) and list(part.order) != order
-        ][:1],
+        tried_at=tried_at,
+        polynomial_won=not blend.trains,
+        companions=[train for train in blend.trains if list(train.order) != order][:1],
     )
     return Found(blend, handed_on)
 
@@ -123,6 +123,12 @@ class _Trains:
         grower = Grower(self.data, order, self.effort, self.trials)
         cores = grower.sized(cores) if spare else cores
         return grower.tidy(cores, freedom) if anyway or grower.affordable(cores) else None
+
+    def resume(self, start: Start) -> None:
+        if start.train is not None:
+            self.try_start(start.order, start.train.cores, start.freedom, spare=not start.fitted, anyway=True)
+        for other in start.companions:
+            self.try_start(other.order, other.cores, other.freedom, spare=False, anyway=True)
 
     def try_fresh_starts(self, sparse: Sparse, order: list[int]) -> None:
         for train, freedom in _starts(sparse, order):

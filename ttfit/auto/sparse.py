@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import lapack, solve_triangular
 
 from ttfit.auto.data import Data
 from ttfit.auto.terms import Term, TermRows
@@ -23,6 +24,8 @@ from ttfit.tensor.train import TensorTrain
 MOST_ROUNDS = 16
 MOST_VARIABLES = 6
 SCREENED_POINTS = 50_000
+# A term is dependent if no more than this share of its squared length lies outside the chosen ones.
+DEPENDENT = 1e-7
 # So many draws from the posterior give a rough variance, where that is cheaper than the exact one.
 DRAWS = 192
 
@@ -165,13 +168,21 @@ class _Stepwise:
     def run(self, fixed: int, most: int) -> Sparse:
         """Take the first `fixed` terms, add the others that pass, then drop all that no longer do."""
         gram, moments = self._gram, self._moments
-        chosen, bars = list(range(fixed)), np.zeros(len(gram))
+        bars = np.zeros(len(gram))
         # Rows of a Cholesky factor, so that each term's part outside the chosen ones is always at hand.
         factor = np.zeros((min(most, len(gram)), len(gram)))
-        lengths, projections, squares = gram.diagonal().copy(), moments.copy(), self._squares
-        taken: list[int] = []
+        # All at once up to the first term that depends on those before it.
+        head, failed = lapack.dpotrf(gram[:fixed, :fixed], lower=1)
+        sound = (head.diagonal() ** 2 > DEPENDENT * gram.diagonal()[:fixed]) & (not failed)
+        count = int(np.argmin(np.r_[sound, False]))
+        taken, chosen = list(range(count)), list(range(count, fixed))
+        solved = solve_triangular(head[:count, :count], np.c_[gram[:count], moments[:count]], lower=True)
+        factor[:count], along = solved[:, :-1], solved[:, -1]
+        lengths = gram.diagonal() - np.einsum("ij,ij->j", factor[:count], factor[:count])
+        lengths[:count] = 0
+        projections, squares = moments - along @ factor[:count], self._squares - along @ along
         while len(taken) < len(factor):
-            usable = lengths > 1e-7 * gram.diagonal()
+            usable = lengths > DEPENDENT * gram.diagonal()
             if chosen:
                 if not usable[best := chosen.pop(0)]:
                     continue
@@ -214,19 +225,23 @@ class _Stepwise:
         variance = self._variance(squares, len(taken))
         bar = _Bars(self._data, terms, coefficients**2 / inverse.diagonal() / variance)
         bars, kept = np.array([bar(term) for term in terms]), np.ones(len(terms), dtype=bool)
+        # Dropping a term takes a rank-one part from the inverse. These parts are subtracted at the end.
+        diagonal, parts, dropped = inverse.diagonal().copy(), np.empty(inverse.shape), 0
         while True:
-            margins = np.where(
-                kept, coefficients**2 / np.maximum(inverse.diagonal(), 1e-300) / variance / bars, np.inf
-            )
+            margins = np.where(kept, coefficients**2 / np.maximum(diagonal, 1e-300) / variance / bars, np.inf)
             margins[0] = np.inf
             if margins[worst := int(margins.argmin())] >= 1:
                 break
-            column = inverse[worst] / inverse[worst, worst]
-            squares += coefficients[worst] ** 2 / inverse[worst, worst]
-            coefficients = coefficients - coefficients[worst] * column
-            inverse -= np.outer(column, inverse[worst])
-            kept[worst] = False
-        covariance = inverse[np.ix_(kept, kept)] * self._variance(squares, int(kept.sum()))
+            column = inverse[worst] - parts[:dropped, worst] @ parts[:dropped]
+            squares += coefficients[worst] ** 2 / diagonal[worst]
+            coefficients = coefficients - coefficients[worst] / diagonal[worst] * column
+            parts[dropped] = column / math.sqrt(diagonal[worst])
+            diagonal -= parts[dropped] ** 2
+            kept[worst], dropped = False, dropped + 1
+        parts = parts[:dropped, kept]
+        covariance = (inverse[np.ix_(kept, kept)] - parts.T @ parts) * self._variance(
+            squares, int(kept.sum())
+        )
         return Sparse([term for term, keep in zip(terms, kept) if keep], coefficients[kept], covariance)
 
 

@@ -44,8 +44,8 @@ class TermRows:
         )
         return rows
 
-    def _runs(self, points: slice) -> list[slice]:
-        size = max(2**17 // (len(self._factors) + sum(self._counts)), 512)
+    def _runs(self, points: slice, columns: int) -> list[slice]:
+        size = max(2**17 // (len(self._factors) + sum(self._counts)), 128, min(2 * columns, 2_048))
         return [
             slice(points.start + run.start, points.start + run.stop)
             for run in chunks(points.stop - points.start, size)
@@ -61,7 +61,7 @@ class TermRows:
         out = np.empty(self._units.shape[1])
 
         def fill(points: slice) -> None:
-            for run in self._runs(points):
+            for run in self._runs(points, columns):
                 out[run] = task(self.at(run))
 
         spread(fill, self._pieces(len(out), columns, 0.0))
@@ -70,4 +70,4 @@ class TermRows:
     def summed(self, task: Callable[[slice], Any], columns: int, most: int | None = None) -> list[Any]:
         """The totals of what `task` returns for runs of the points, or of the first `most`."""
         pieces = self._pieces(len(self._units[0, :most]), columns, 2e-9 * len(self._factors) * columns)
-        return totals(spread(lambda points: totals(map(task, self._runs(points))), pieces))
+        return totals(spread(lambda points: totals(map(task, self._runs(points, columns))), pieces))

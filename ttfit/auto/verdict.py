@@ -14,6 +14,7 @@ from ttfit.auto.sparse import fit_sparse
 from ttfit.model.model import Model
 from ttfit.solvers.holdout import sampled_error
 from ttfit.solvers.result import PRECISION, Step, Stop
+from ttfit.tensor.hashing import row_groups
 from ttfit.tensor.linalg import Array, deviation, rms
 from ttfit.tensor.train import TensorTrain
 
@@ -164,18 +165,12 @@ def finish(
 
 def _replicate_noise(sample: Sample) -> float | None:
     """The scatter among values at the same point, if there are enough. Exact copies of a row say nothing."""
-    groups = point_groups(sample.coordinates)
+    groups = row_groups(sample.coordinates)
     sizes = np.bincount(groups)
     deviations = sample.values - (np.bincount(groups, sample.values) / sizes)[groups]
     varied = np.bincount(groups, np.abs(deviations)) > 1e-12 * np.bincount(groups, np.abs(sample.values))
     freedom = int((sizes[varied] - 1).sum())
     return rms(deviations) * math.sqrt(len(sample) / freedom) if freedom >= 20 else None
-
-
-def point_groups(coordinates: Array) -> Array:
-    """A number for each row, the same for equal rows."""
-    rows = np.ascontiguousarray(coordinates + 0.0)
-    return np.unique(rows.view(f"V{rows.shape[1] * 8}").ravel(), return_inverse=True)[1]
 
 
 def _error_bars(
@@ -192,7 +187,7 @@ def _error_bars(
     points = np.vstack([domain.sample(rng, count), sample.coordinates[: count // 2]])
     expected = float(held.variances.mean()) if len(held.variances) else math.inf
     variance = max(
-        UNDERSTATEMENT if regression.blend.has_train else 1.15, shown / (expected + 1e-300)
+        UNDERSTATEMENT if regression.blend.trains else 1.15, shown / (expected + 1e-300)
     ) * regression.blend.variance(regression.at(points))
     # A last fit that happens to interpolate is far surer of itself than the held-out fits had cause to be.
     variance += max(shown / 2 - np.median(variance), 0) * (variance.mean() < shown / 2) + 1e-28

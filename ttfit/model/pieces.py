@@ -1,5 +1,6 @@
 """A core as a matrix of piecewise polynomials: the one form in which it is evaluated, derived and fitted."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from ttfit.tensor.linalg import Array
 from ttfit.tensor.symmetric import packed_size
 from ttfit.tensor.threads import piece_count, share, spread, totals
 
-# Up to so many coefficients a piece, a plain loop beats BLAS.
+# Up to so many coefficients a piece, a plain loop beats BLAS; a quarter as many if it has to gather them.
 SMALL_TABLE = 72
 
 
@@ -51,7 +52,7 @@ class Pieces:
 
         def fill(number: int) -> None:
             part = share(slice(0, len(unit)), number, count)
-            if size <= SMALL_TABLE or len(unit) < 4 * pieces:
+            if size <= (SMALL_TABLE if pieces == 1 else SMALL_TABLE / 4) or len(unit) < 4 * pieces:
                 piece_kernels.through_pieces(state, self.table, self.breaks, unit[part], part.start, out)
             else:
                 piece_kernels.through_groups(
@@ -61,24 +62,29 @@ class Pieces:
         spread(fill, range(count))
         return out
 
-    def moments(self, left: Array, right: Array, unit: Array, targets: Array) -> list[Array]:
-        """The blocks, the pulls and the loss of `piece_kernels.core_moments`, for this core."""
+    def moments(self, left: Array, right: Array, unit: Array, targets: Array) -> tuple[Array, Array, float]:
+        """The blocks (pieces, P, P', q), the pulls and the loss of `piece_kernels.core_moments`."""
         from ttfit.tensor import piece_kernels
 
         rank, next_rank, terms, pieces = self.table.shape
-        shape = (pieces, packed_size(rank) * packed_size(next_rank), 2 * terms - 1)
-        per_point = 1e-8 + 1e-9 * rank * terms + shape[1] * (3e-10 + 5e-11 * shape[2])
-        count = piece_count(len(unit) * per_point, 2e-9 * pieces * shape[1] * shape[2])
+        sizes = [packed_size(rank), packed_size(next_rank), 2 * terms - 1]
+        # The two short factors are multiplied out, and BLAS takes the long one.
+        last, entries = sizes.index(max(sizes)), math.prod(sizes)
+        per_point = 1e-8 + 1e-9 * rank * terms + entries * (5e-11 + 5e-10 / sizes[last])
+        count = piece_count(len(unit) * per_point, 2e-9 * pieces * entries)
 
         def summed(number: int) -> tuple[Array, Array, float]:
             part = share(slice(0, len(unit)), number, count)
-            sums = np.zeros(shape), np.zeros((pieces, rank * terms, next_rank))
-            groups = self._grouped(unit[part])
-            return *sums, piece_kernels.core_moments(
-                left, right, targets, self._matrices, *groups, part.start, *sums
+            blocks = np.zeros((pieces, entries // sizes[last], sizes[last]))
+            pulls, groups = np.zeros((pieces, rank * terms, next_rank)), self._grouped(unit[part])
+            loss = piece_kernels.core_moments(
+                left, right, targets, self._matrices, *groups, part.start, last, blocks, pulls
             )
+            return blocks, pulls, loss
 
-        return totals(spread(summed, range(count)))
+        blocks, pulls, loss = totals(spread(summed, range(count)))
+        rotated = blocks.reshape(pieces, *(sizes[(last + way) % 3] for way in (1, 2, 3)))
+        return rotated.transpose(0, *(1 + (way - last - 1) % 3 for way in range(3))), pulls, loss
 
     def _grouped(self, unit: Array) -> tuple[Array, Array, Array]:
         """The points' places (1, m) in their pieces, and rows and bounds that sort them by piece."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ttfit.errors import InputError
+from ttfit.tensor.hashing import row_hashes
 from ttfit.tensor.linalg import Array
 
 
@@ -33,12 +34,5 @@ class Noise:
 
 def shares(points: Array, seed: int) -> Array:
     """A number in (0, 1) for each point, uniform and independent between points and seeds."""
-    state = np.full(len(points), np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
-    # Adding zero turns -0.0 into 0.0.
-    for bits in (np.asarray(points, dtype=float).T + 0.0).view(np.uint64):
-        # The SplitMix64 finaliser, which spreads every input bit over the whole word.
-        state = (state ^ bits) + np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ (state >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ (state >> 27)) * np.uint64(0x94D049BB133111EB)
-        state ^= state >> 31
-    return ((state >> 12) + 0.5) / 2**52
+    key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+    return ((row_hashes(points, key) >> 12) + 0.5) / 2**52

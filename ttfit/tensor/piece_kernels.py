@@ -144,15 +144,17 @@ def core_moments(
     rows: Array,
     bounds: Array,
     first: int,
+    last: int,
     blocks: Array,
     pulls: Array,
 ) -> float:
     """Sums over points for the normal equations of the core that has `matrices`, and the loss Σ w e².
 
-    `targets` holds values and weights w, and e is the residual. For each piece, blocks[i] gains
-    Σ w (packed l lᵀ ⊗ packed r rᵀ) P_q, to twice the core's degree, and pulls[i] gains Σ w e (l ⊗ P_q) rᵀ.
+    `targets` holds values and weights w, and e is the residual. For each piece, pulls[i] gains
+    Σ w e (l ⊗ P_q) rᵀ, and blocks[i] gains Σ w (packed l lᵀ) ⊗ (packed r rᵀ) ⊗ P_q, to twice the core's
+    degree, with these three factors rotated so that number `last` of them ends the product.
     """
-    terms, size, loss = matrices.shape[2] // len(left), max(min(2**15 // blocks.shape[1], 512), BLOCK), 0.0
+    terms, size, loss = matrices.shape[2] // len(left), 2 * BLOCK, 0.0
     block, pull = np.empty(blocks.shape[1:]), np.empty(pulls.shape[1:])
     for piece in range(len(matrices)):
         for start in range(bounds[piece], bounds[piece + 1], size):
@@ -176,7 +178,8 @@ def core_moments(
                 loss += own[1, p] * own[0, p] * own[0, p]
                 own[0, p] *= own[1, p]
             np.dot(lifted, _products(own[:1], rights).T, pull)
-            np.dot(_products(_products(own[1:], squares(lefts)), squares(rights)), polynomials.T, block)
+            factors = (_products(own[1:], squares(lefts)), squares(rights), polynomials)
+            np.dot(_products(factors[(last + 1) % 3], factors[(last + 2) % 3]), factors[last].T, block)
             _add(pull, pulls[piece])
             _add(block, blocks[piece])
     return loss
