@@ -34,7 +34,11 @@ def test_a_corner_feature_is_not_dropped_for_the_sake_of_precision(seed):
         return x.sum(1) + 100 * np.maximum(x.sum(1) - 1.85, 0)
 
     fit = ttfit.fit(function, cube(2, None, 0, 1), budget=600, seed=seed)
-    assert fit.reason == "budget" and fit.evaluations == 600 and not np.size(fit.outliers if fit.outliers is not None else [])
+    assert (
+        fit.reason == "budget"
+        and fit.evaluations == 600
+        and not np.size(fit.outliers if fit.outliers is not None else [])
+    )
 
 
 def test_a_constant_sample_is_not_called_exact():

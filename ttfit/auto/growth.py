@@ -20,6 +20,8 @@ SUPPORT = 3.5
 USED = 6.0
 # Trimming may worsen the fit by this many noise variances, since scores flatter ranks that fit noise.
 AFFORDABLE_LOSS = 30.0
+# More features that gain fewer noise variances than this are the last to be tried.
+LEAST_GAIN = 5.0
 BREAKTHROUGH = 0.3
 SPARE_FEATURES = 2
 MOST_UNKNOWNS = 2_500
@@ -107,15 +109,15 @@ class Grower:
                 number or sum(c.size for c in trimmed) >= sum(c.size for c in cores)
             ):
                 break
-            same = all(
-                a.shape[::2] == b.shape[::2] and a.shape[1] <= b.shape[1]
-                for a, b in zip(trimmed, trial.train.cores)
-            )
+            same_ranks = all(a.shape[2] == b.shape[2] for a, b in zip(trimmed, trial.train.cores))
+            more_features = any(a.shape[1] > b.shape[1] for a, b in zip(trimmed, trial.train.cores))
             previous, trial = trial, self.settle(trimmed, trial.train.freedom)
             if trial.score > previous.score + AFFORDABLE_LOSS / self.data.count:
                 trial = previous
                 break
-            if same:
+            # Among many cores, chance alone always asks for another feature somewhere.
+            idle = (previous.score - trial.score) * self.data.count < LEAST_GAIN
+            if same_ranks and (idle or not more_features):
                 break
         self._trials.append(trial)
         return trial

@@ -10,7 +10,7 @@ from ttfit.auto.data import Data
 from ttfit.auto.growth import Effort, Grower, Trial
 from ttfit.auto.order import order_from_terms, order_from_train
 from ttfit.auto.shrinkage import Shrunk
-from ttfit.auto.sparse import MOST_ROUNDS, Sparse, fit_sparse
+from ttfit.auto.sparse import MOST_ROUNDS, Sparse, fit_sparse, most_terms
 from ttfit.auto.terms import Term
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import TensorTrain
@@ -18,6 +18,8 @@ from ttfit.tensor.train import TensorTrain
 EXACT = 1e-28  # a mean square residual that is rounding error
 # While this share of the variance is unexplained, starts that owe nothing to the data are tried too.
 UNEXPLAINED = 0.2
+# A train whose score is this much better than the polynomial's has nothing to learn from that.
+FAR_AHEAD = 2.0
 
 
 class Start(NamedTuple):
@@ -30,6 +32,7 @@ class Start(NamedTuple):
     fitted: bool = True  # the train comes from a search, and so has spare features
     tried_at: int = 0  # the number of values at which its ranks were last tried higher
     polynomial_won: bool = False
+    lead: float = 0.0  # of the train's score over the polynomial's
     companions: Sequence[Shrunk] = ()  # a train in another order that the blend used
 
 
@@ -41,8 +44,8 @@ class Found(NamedTuple):
 def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Found:
     """Spend about this much effort. Without `fresh`, only continue from `start`, in its order."""
     from_nothing = fresh or not (start.terms or start.train)
-    sparse = fit_sparse(data, start.terms, MOST_ROUNDS if from_nothing else 2 * bool(start.terms))
-    effort.spend(3e-11 * data.count * len(sparse.terms) ** 2 * (40 if fresh else 15))
+    rounds = (MOST_ROUNDS if start.lead < FAR_AHEAD else 3) if from_nothing else 2 * bool(start.terms)
+    sparse = fit_sparse(data, start.terms, rounds)
     polynomial = Candidate.of(data, sparse)
     order = order_from_terms(sparse, start.order) if fresh else start.order
     if _is_the_function(sparse, data, data.loss(polynomial.residuals), start):
@@ -51,7 +54,7 @@ def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Foun
     trains.resume(start)
     if widen and start.train is not None:
         trains.grow_best()
-    if from_nothing:
+    if from_nothing and not (start.lead > FAR_AHEAD and trains.best.score < polynomial.score - FAR_AHEAD):
         trains.try_fresh_starts(sparse, order)
     if not trains.trials:
         return Found(Blend.best(data, [polynomial], order), Start(order, sparse.terms))
@@ -64,7 +67,9 @@ def search(data: Data, start: Start, effort: Effort, fresh: bool = True) -> Foun
 
 def _is_the_function(sparse: Sparse, data: Data, loss: float, start: Start) -> bool:
     """Whether the polynomial is exact, or beat every train before and is left as it was by more values."""
-    unchanged = start.polynomial_won and len(sparse.terms) <= 1.03 * len(start.terms)
+    unchanged = start.polynomial_won and len(sparse.terms) <= min(
+        1.03 * len(start.terms), 0.9 * most_terms(data)
+    )
     explains_all = data.count >= 1_000 and loss < 0.01 * np.var(data.values[data.weights > 0])
     return bool(loss <= EXACT or (unchanged and explains_all))
 
@@ -95,6 +100,7 @@ def _blended(
         best.train.freedom,
         tried_at=tried_at,
         polynomial_won=not blend.trains,
+        lead=polynomial.score - best.score,
         companions=[train for train in blend.trains if list(train.order) != order][:1],
     )
     return Found(blend, handed_on)

@@ -84,9 +84,13 @@ class Sparse:
         return TensorTrain([*cores[:-1], cores[-1] * weights.item()]).round()
 
 
+def most_terms(data: Data) -> int:
+    return int(min(data.count / 3, 400 + 4 * len(data.features), 4e5 / math.sqrt(data.count) + 600)) + 1
+
+
 def fit_sparse(data: Data, start: Sequence[Term] = (), rounds: int = MOST_ROUNDS) -> Sparse:
     """Choose terms, beginning with those of `start`, and fit them."""
-    most = int(min(data.count / 3, 400 + 4 * len(data.features), 4e5 / math.sqrt(data.count) + 600)) + 1
+    most = most_terms(data)
     terms = list(dict.fromkeys([(), *start]))[:most]
     coefficients, residuals, known = np.zeros(len(terms)), data.values, 0
     candidates: list[Term] = []
