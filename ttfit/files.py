@@ -1,6 +1,7 @@
 """Writing files so that a crash leaves the old one whole and a spreadsheet runs none of their text."""
 
 import csv
+import io
 import json
 import math
 import os
@@ -75,6 +76,12 @@ def write_csv(stream: IO[str], header: Sequence[str], rows: Iterable[Sequence[An
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(map(inert, header))
     writer.writerows(map(inert, row) for row in rows)
+
+
+def csv_cell(text: str) -> str:
+    """The text as `write_csv` puts it between two commas."""
+    write_csv(line := io.StringIO(), [text, ""], [])
+    return line.getvalue().removesuffix(",\n")
 
 
 def strict_json(content: Any) -> str:

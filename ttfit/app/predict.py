@@ -1,7 +1,5 @@
 """`ttfit predict`: a table with a model's predictions added."""
 
-import csv
-import math
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -10,13 +8,14 @@ import numpy as np
 
 from ttfit.app.terminal import say
 from ttfit.errors import InputError
-from ttfit.files import inert
+from ttfit.files import csv_cell, write_csv
 from ttfit.model.domain import find_name
 from ttfit.model.file import load
 from ttfit.model.model import Model
-from ttfit.sources.cells import as_cell
+from ttfit.sources.column import Column, joined_lines
 from ttfit.sources.table import Table
-from ttfit.tensor.threads import chunks
+from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import MOST_PIECES, chunks, spread
 
 ADDED = ("prediction", "std", "outside")
 
@@ -25,30 +24,34 @@ def predict(model_file: Path, table_file: Path, sheet: str | None, decimal: str 
     model = load(model_file)
     table = Table(table_file, model.axes.names, sheet, decimal)
     positions = _positions(model, table)
-    columns = {
-        name: table.texts(k) if axis.categorical else table.numbers(k)
-        for name, axis, k in zip(model.axes.names, model.axes, positions)
-    }
-    coordinates = model.axes.encode(columns)
-    complete = ~np.isnan(coordinates).any(axis=1)
-    outside = np.logical_and(model.axes.outside(coordinates).any(axis=1), complete)
-    results = np.full((2, len(coordinates)), np.nan)
-    results[0, complete] = model.evaluate(coordinates[complete])
-    if model.log_std is not None:
-        results[1, complete] = model.error_bars(coordinates[complete])
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*(inert(f"{name} (input)" if name in ADDED else name) for name in table.names), *ADDED])
-    numeric = {k: column for k, column in zip(positions, columns.values()) if column.dtype != object}
+    inputs = table.read({k: axis.categorical for axis, k in zip(model.axes, positions)})
+    numbers = {k: column for k, column in zip(positions, inputs) if column.dtype != object}
     for k in set(range(len(table.names))) - set(positions):
         with suppress(InputError):
-            numeric |= {k: table.numbers(k)} if table.is_numeric(k) else {}
-    for part in chunks(len(coordinates), 50_000):
+            numbers |= {k: table.numbers(k)} if table.is_numeric(k) else {}
+    coordinates = model.axes.encode(dict(zip(model.axes.names, inputs)))
+    complete, outside = np.empty((2, len(coordinates)), dtype=bool)
+
+    def lines(part: slice) -> bytes:
+        complete[part] = whole = ~np.isnan(coordinates[part]).any(axis=1)
+        outside[part] = whole & model.axes.outside(coordinates[part]).any(axis=1)
+        points, results = coordinates[part][whole], np.full((2, part.stop - part.start), np.nan)
+        results[0, whole] = model.evaluate(points)
+        if model.log_std is not None:
+            results[1, whole] = model.error_bars(points)
         echoed = [
-            _echoed(table.cells[part, k].tolist(), numeric[k][part] if k in numeric else None)
-            for k in range(len(table.names))
+            _echoed(column[part], numbers[k][part] if k in numbers else None)
+            for k, column in enumerate(table.columns)
         ]
-        added = [[None if math.isnan(value) else value for value in row[part].tolist()] for row in results]
-        writer.writerows(zip(*echoed, *added, outside[part].astype(int).tolist()))
+        return joined_lines([*echoed, *map(Column.of_numbers, [*results, outside[part].astype(int)])])
+
+    write_csv(
+        sys.stdout, [*(f"{name} (input)" if name in ADDED else name for name in table.names), *ADDED], []
+    )
+    sys.stdout.flush()
+    parts = chunks(len(coordinates), 16_384)
+    for batch in chunks(len(parts), 2 * MOST_PIECES):
+        sys.stdout.buffer.writelines(spread(lines, parts[batch]))
     if missing := int((~complete).sum()):
         say(f"ttfit: {missing:,} rows lack an input, and have no prediction")
     if clipped := int(outside.sum()):
@@ -72,11 +75,13 @@ def _positions(model: Model, table: Table) -> list[int]:
         raise InputError(f"{table.path}: {error}") from None
 
 
-def _echoed(cells: list[str], numbers: np.ndarray | None) -> list[str]:
-    """Plain numbers as they came; other numbers in plain form; text made safe for a spreadsheet."""
-    if numbers is None:
-        return [inert(cell.strip()) for cell in cells]
-    with suppress(ValueError):
-        if np.array_equal(np.array(cells, dtype=float), numbers):
-            return cells
-    return [as_cell(number) or inert(cell.strip()) for cell, number in zip(cells, numbers.tolist())]
+def _echoed(column: Column, numbers: Array | None) -> Column:
+    """Plain numbers as they came; other numbers in plain form; text quoted, and safe for a spreadsheet."""
+    if numbers is not None:
+        with suppress(ValueError):
+            if np.array_equal(column.floats(), numbers):
+                return column
+        missing = np.isnan(numbers)
+        return Column.of_numbers(numbers).replaced(missing, _echoed(column[missing], None))
+    cells, positions = column.distinct()
+    return Column([csv_cell(cell) for cell in cells])[positions]

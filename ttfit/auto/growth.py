@@ -31,6 +31,7 @@ class Trial(NamedTuple):
     train: Shrunk
     residuals: Array
     score: float
+    converged: bool
 
 
 class Effort:
@@ -84,13 +85,13 @@ class Grower:
         for _ in range(most):
             swept, residuals = next(iterates), problem.residuals()
             before, loss = loss, self.data.loss(residuals)
-            enough = loss * max(0.03 * freedom, 1.0) / self.data.count
-            if before - loss < enough or problem.work > self.effort.left:
+            converged = before - loss < loss * max(0.03 * freedom, 1.0) / self.data.count
+            if converged or problem.work > self.effort.left:
                 break
         del iterates  # frees the sweep's sides
         train = Shrunk.assess(problem, swept)
         self.effort.spend(problem.work)
-        return Trial(train, residuals, self.data.score(residuals, train.freedom))
+        return Trial(train, residuals, self.data.score(residuals, train.freedom), converged)
 
     def _trimmed(self, trial: Trial) -> list[Array]:
         """Cores without unsupported ranks, and with bases that end just past the last feature in use."""
@@ -104,6 +105,8 @@ class Grower:
         trial = self.settle(cores, freedom, first)
         for number in range(6):
             trimmed = self._trimmed(trial)
+            if trial.converged and all(a.shape == b.shape for a, b in zip(trimmed, trial.train.cores)):
+                break
             # Shedding ranks is cheap and gains much, so it is done even when effort has run out.
             if not self.affordable(trimmed) and (
                 number or sum(c.size for c in trimmed) >= sum(c.size for c in cores)

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 MISSING = {"", "na", "n/a", "n.a.", "nan", "null", "none", "missing", "failed", "-", "--", "—", "–", "?", "."}
 
+# For each decimal mark, the numbers that need no more than that mark to be read.
+SIMPLE = {mark: rf"-?(\d+([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d{{1,4}})?" for mark in ".,"}
+
 _NUMBER = re.compile(
     r"(?P<sign>[-+−]?)\s*(?P<currency>[$€£]?)\s*(?P<digits>\d[\d.,]*(?:['’\s]\d{3}[\d.,]*)*|[.,]\d+)"
     r"(?:[eEdD](?P<exponent>[-+−]?\d+))?\s*(?P<suffix>[%$€£]?)"
@@ -25,8 +28,10 @@ class Reading(NamedTuple):
     def numeric(self) -> bool:
         return self != (None, None)
 
-    def using(self, mark: str) -> float | None:
-        return self.point if mark == "." else self.comma
+    def using(self, marks: Iterable[str]) -> float | None:
+        """The value, if these marks allow exactly one."""
+        choices = {self.point if mark == "." else self.comma for mark in marks} - {None}
+        return choices.pop() if len(choices) == 1 else None
 
 
 def read_cell(text: str) -> Reading:

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
@@ -13,20 +12,23 @@ from typing import NamedTuple
 import numpy as np
 
 from ttfit import limits
-from ttfit.errors import InputError, suggestion
-from ttfit.files import read_bytes, read_text
+from ttfit.errors import InputError
+from ttfit.files import read_text
 from ttfit.model.domain import plain
-from ttfit.sources.cells import as_cell, read_cell
+from ttfit.sources.cells import read_cell
+from ttfit.sources.column import Column
+from ttfit.sources.delimited import parsed
+from ttfit.sources.workbook import WORKBOOKS, workbook_rows
 from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import spread
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SEPARATORS = "\t;|, "
 SAMPLED_LINES = 200
 
 
 class Cells(NamedTuple):
     header: list[str] | None
-    body: Array  # (rows, columns) of text
+    columns: list[Column]  # without spaces around their cells
     lines: Array  # each row's line in the file, from 1
 
 
@@ -34,42 +36,41 @@ def read_cells(path: Path, wanted: Sequence[str], sheet: str | None) -> Cells:
     """`wanted` are names that the header is expected to hold."""
     spaced = False
     if path.suffix.lower() in WORKBOOKS:
-        rows = _workbook_rows(path, wanted, sheet)
+        rows = workbook_rows(path, wanted, sheet)
         header, first = _find_header(rows[:SAMPLED_LINES], wanted)
-        body = np.array(rows[first:], dtype=object).reshape(len(rows) - first, len(rows[0]))
+        columns = [Column(list(cells)) for cells in zip(*rows[first:])]
     else:
         text = read_text(path, limits.TABLE_BYTES).replace("\r\n", "\n").replace("\r", "\n")
         separator, rows, starts = _sampled_rows(text, path)
         spaced = separator == " "
         header, row = _find_header(rows, wanted)
         first = starts[row]
-        body = _parsed(text, path, separator, first, max(len(header or ()), _usual_width(rows[row:])))
-    return _tidied(path, header, body, first + 1 + np.arange(len(body)), spaced)
+        columns = parsed(text, path, separator, first, max(len(header or ()), _usual_width(rows[row:])))
+    if not columns:
+        raise InputError(f"{path} holds no rows of data")
+    return _tidied(path, header, spread(Column.stripped, columns, len(columns[0]) > 10_000), first, spaced)
 
 
-def _tidied(path: Path, header: list[str] | None, body: Array, lines: Array, spaced: bool) -> Cells:
-    names = [*(header or ()), *[""] * body.shape[1]][: body.shape[1]]
-    # Only rows with an odd first or last cell can be empty, comments, repeats of the header, or short.
-    odd = [
-        row
-        for row, (first, last) in enumerate(zip(body[:, 0].tolist(), body[:, -1].tolist()))
-        if not last or first.strip() in ("", names[0].strip()) or first[0] == "#"
-    ]
-    kept = np.ones(len(body), dtype=bool)
-    for row in odd:
-        cells = [cell.strip() for cell in body[row]]
-        comment = cells[0].startswith("#") and not (cells[0][1:2].isalnum() and cells[-1])
-        kept[row] = any(cells) and not comment and cells != [name.strip() for name in names]
-        if kept[row] and spaced and not cells[-1]:
-            raise InputError(
-                f"{path}, line {lines[row]}: {sum(map(bool, cells))} values where {len(cells)} are expected"
-            )
-    body, lines = (body, lines) if kept.all() else (body[kept], lines[kept])
-    used = [k for k, name in enumerate(names) if name.strip() or any(map(str.strip, body[:, k]))]
-    if not len(body) or not used:
+def _tidied(path: Path, header: list[str] | None, columns: list[Column], skipped: int, spaced: bool) -> Cells:
+    """Without empty rows, comments, repeats of the header, and columns that have neither name nor cell."""
+    names = [name.strip() for name in [*(header or ()), *[""] * len(columns)][: len(columns)]]
+    filled = np.array([column.filled() for column in columns])
+    kept, lines = filled.max(axis=0), skipped + 1 + np.arange(filled.shape[1])
+    marked = np.flatnonzero(columns[0].starts_with("#"))
+    kept[marked] = columns[0][marked].matches(r"(?s)#[\pL\pN].*") & filled[-1, marked]
+    repeats = np.flatnonzero(columns[0].starts_with(names[0]) & (header is not None))
+    for column, name in zip(columns, names):
+        repeats = repeats[[cell == name for cell in column[repeats].tolist()]]
+    kept[repeats] = False
+    for row in np.flatnonzero(kept & ~filled[-1] & spaced):
+        raise InputError(
+            f"{path}, line {lines[row]}: {filled[:, row].sum()} values where {len(columns)} are expected"
+        )
+    used = [k for k, name in enumerate(names) if name or (filled[k] & kept).any()]
+    if not kept.any():
         raise InputError(f"{path} holds no rows of data")
     header = None if header is None else [" ".join(names[k].split()) for k in used]
-    return Cells(header, body[:, used] if len(used) < len(names) else body, lines)
+    return Cells(header, [columns[k][kept] for k in used], lines[kept])
 
 
 def _usual_width(rows: Sequence[Sequence[str]]) -> int:
@@ -159,71 +160,3 @@ def _is_units(row: list[str]) -> bool:
     return all(
         re.fullmatch(r"[\[(].*[\])]|[-=:_]+|.{1,6}", cell) and not read_cell(cell).numeric for cell in cells
     )
-
-
-def _parsed(text: str, path: Path, separator: str, skipped: int, width: int) -> Array:
-    import pandas as pd
-
-    body = "".join(text.split("\n", skipped)[skipped:])
-    if not body.strip():
-        raise InputError(f"{path} holds no rows of data")
-    if separator == " ":
-        body = re.sub(r"(?m)^[ \t]*#.*$", "", body) if "#" in body else body
-    try:
-        # A first row of full width stops pandas from taking the surplus of a longer one for an index.
-        frame = pd.read_csv(
-            io.BytesIO((separator.join("x" * (width + 1)) + "\n" + body).encode()),
-            sep=r"\s+" if separator == " " else separator,
-            header=None,
-            dtype=object,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except pd.errors.ParserError as error:
-        found = re.search(r"in line (\d+), saw (\d+)", str(error))
-        if not found:
-            raise InputError(f"{path}: a quotation mark is never closed ({error})") from error
-        raise InputError(
-            f"{path}, line {skipped + int(found[1]) - 1}: {found[2]} values where {width} are expected"
-        ) from error
-    cells = frame.to_numpy()[1:]
-    if surplus := [row for row, cell in enumerate(cells[:, -1].tolist()) if cell.strip()]:
-        raise InputError(
-            f"{path}, line {skipped + surplus[0] + 1}: {width + 1} values where {width} are expected"
-        )
-    return cells[:, :-1]
-
-
-def _workbook_rows(path: Path, wanted: Sequence[str], sheet: str | None) -> list[list[str]]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    content = io.BytesIO(read_bytes(path, limits.TABLE_BYTES))
-    try:
-        if (
-            zipfile.is_zipfile(content)
-            and sum(m.file_size for m in zipfile.ZipFile(content).infolist()) > limits.TABLE_BYTES
-        ):
-            raise InputError(f"{path} unpacks to more than the limit of {limits.TABLE_BYTES:,} bytes")
-        content.seek(0)
-        workbook = CalamineWorkbook.from_filelike(content)
-        names = [name for name in workbook.sheet_names if sheet is None or plain(name) == plain(sheet)]
-        if not names:
-            raise InputError(
-                f"{path} has no sheet {sheet!r}; {suggestion(sheet or '', workbook.sheet_names)}"
-            )
-        sheets = {name: workbook.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
-    except (CalamineError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is not a workbook, or is damaged: {error}") from error
-    sheets = {name: rows for name, rows in sheets.items() if len(rows) > 1}
-    sought = set(map(plain, wanted))
-    matching = [
-        name for name, rows in sheets.items() if any(sought & set(map(plain, row)) for row in rows[:20])
-    ]
-    if len(choices := matching or list(sheets)) != 1:
-        raise InputError(
-            f"{path} has tables on the sheets {choices}; choose one with --sheet"
-            if choices
-            else f"{path} holds no rows of data"
-        )
-    return [list(map(as_cell, row)) for row in sheets[choices[0]]]

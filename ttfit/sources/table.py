@@ -1,12 +1,12 @@
 """A table of measurements: its columns as numbers or categories, never guessed where that is ambiguous."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,11 @@ import numpy as np
 from ttfit.auto.columns import KINDS, too_varied
 from ttfit.errors import InputError, suggestion
 from ttfit.model.domain import find_name, plain
-from ttfit.sources.cells import is_missing, marks_shown, read_cell
+from ttfit.sources.cells import SIMPLE, Reading, is_missing, marks_shown, read_cell
+from ttfit.sources.column import Column
 from ttfit.sources.layout import read_cells
 from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import chunks, spread
 
 ROW_LABELS = {"", "#", "id", "index", "no", "no.", "nr", "row", "run", "sample", "unnamed: 0"}
 
@@ -28,8 +30,8 @@ class Table:
         if decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ',', not {decimal!r}")
         self.path, self._decimal = path, decimal
-        self.header, self.cells, self._lines = read_cells(path, wanted, sheet)
-        self.names = [name or f"x{k + 1}" for k, name in enumerate(self.header or [""] * self.cells.shape[1])]
+        self.header, self.columns, self._lines = read_cells(path, wanted, sheet)
+        self.names = [name or f"x{k + 1}" for k, name in enumerate(self.header or [""] * len(self.columns))]
 
     def column(self, name: str) -> int:
         """The position of a column given by its name, or by its number from 1."""
@@ -49,74 +51,73 @@ class Table:
         raise InputError(f"{self.path} has no column {name!r}; {advice}")
 
     def keep(self, rows: Array) -> None:
-        if not rows.all():
-            self.cells, self._lines = self.cells[rows], self._lines[rows]
+        self.columns, self._lines = [column[rows] for column in self.columns], self._lines[rows]
 
     @cached_property
     def _marks(self) -> set[str]:
         """The decimal marks that the table as a whole shows."""
-        stride = max(self.cells.size // 20_000, 1)
-        return marks_shown(map(read_cell, set(self.cells[::stride].ravel().tolist())))
+        count = max(20_000 // len(self.columns), 4)
+        return marks_shown(map(read_cell, {cell for column in self.columns for cell in column.sample(count)}))
 
     def is_numeric(self, k: int) -> bool:
         """Whether most of the column's cells that are not missing are numbers."""
-        cells = [cell for cell in self.cells[:: max(len(self.cells) // 500, 1), k] if not is_missing(cell)]
+        cells = [cell for cell in self.columns[k].sample(500) if not is_missing(cell)]
         return 2 * sum(read_cell(re.sub(r"(?<=\d)\s+\S+$", "", cell)).numeric for cell in cells) > len(cells)
 
     def numbers(self, k: int, words_are_missing: bool = False) -> Array:
         """The column as floats, NaN where missing. Any other text is an error that names its line."""
-        cells = self.cells[:, k].tolist()
-        # float() also takes 1_000, and would take a German 1.234 for a fraction.
-        with suppress(ValueError):
-            values = np.array(cells, dtype=float)
-            if (
-                self._decimal != ","
-                and "_" not in "".join(cells)
-                and (self._decimal or "," not in self._marks)
-            ):
-                return np.where(np.isfinite(values), values, np.nan)
-        known: dict[str, float | None] = {}
-        readings = {}
-        for cell in set(cells):
-            if is_missing(cell) or (words_are_missing and not any(map(str.isdigit, cell))):
-                known[cell] = np.nan
-            else:
-                readings[cell] = read_cell(cell)
-        own = marks_shown(readings.values())
-        marks = {self._decimal} if self._decimal else own or self._marks
-        for cell, reading in readings.items():
-            choices = {reading.using(mark) for mark in marks or ("." if "," not in cell else ".,")} - {None}
-            if len(choices) == 1:
-                known[cell] = choices.pop()
-        if len(known) < len(set(cells)):
-            row, cell = next((row, cell) for row, cell in enumerate(cells) if cell not in known)
-            problem = (
-                "is ambiguous: say which the decimal mark is, with --decimal . or --decimal ,"
-                if None not in readings[cell]
-                else "is not a number"
-                + (
-                    ""
-                    if words_are_missing
-                    else f"; if it is a category, say --column '{self.names[k]}=category'"
-                )
-            )
+        column, values = self.columns[k], np.empty(len(self._lines))
+        # Cells with the table's usual mark are read all at once, unless the others show another.
+        usual = {self._decimal} if self._decimal else self._marks
+        mark = "," if usual == {","} else "."
+        for simple in (column.matches(SIMPLE[mark]) & (len(usual) < 2), np.zeros(len(column), dtype=bool)):
+            cells, positions = column[~simple].distinct()
+            readings = [
+                Reading(math.nan, math.nan)
+                if is_missing(cell) or (words_are_missing and not any(map(str.isdigit, cell)))
+                else read_cell(cell)
+                for cell in cells
+            ]
+            marks = {self._decimal} if self._decimal else marks_shown(readings)
+            if marks <= {mark}:
+                break
+        values[simple] = column[simple].floats(mark)
+        numbers = [
+            reading.using(marks or usual or ("." if "," not in cell else ".,"))
+            for cell, reading in zip(cells, readings)
+        ]
+        if None in numbers:
+            bad = numbers.index(None)
+            line = self._lines[~simple][np.argmax(positions == bad)]
+            problem = "is not a number"
+            if None not in readings[bad]:
+                problem = "is ambiguous: say which the decimal mark is, with --decimal . or --decimal ,"
+            elif not words_are_missing:
+                problem += f"; if it is a category, say --column '{self.names[k]}=category'"
             raise InputError(
-                f"{self.path}, line {self._lines[row]}: {cell.strip()!r}"
-                f" in column {self.names[k]!r} {problem}"
+                f"{self.path}, line {line}: {cells[bad]!r} in column {self.names[k]!r} {problem}"
             )
-        return np.array([known[cell] for cell in cells], dtype=float)
+        values[~simple] = np.array(numbers, dtype=float)[positions]
+        return np.where(np.isfinite(values), values, np.nan)
+
+    def read(self, categorical: Mapping[int, bool]) -> list[Array]:
+        """These columns, each as texts or as numbers."""
+        return spread(
+            lambda k: self.texts(k) if categorical[k] else self.numbers(k),
+            categorical,
+            len(self._lines) > 10_000,
+        )
 
     def texts(self, k: int) -> Array:
         """The column as categories. Words that differ only in spaces or letter case are one."""
-        cells = self.cells[:, k].tolist()
+        cells, positions = self.columns[k].distinct()
         usual: dict[str, str] = {}
-        spelling = {}
-        for cell, _ in Counter(cells).most_common():
-            text = " ".join(cell.split())
+        for position in np.argsort(-np.bincount(positions), kind="stable"):
+            text = " ".join(cells[position].split())
             # Case tells symbols and formulas apart: Co and CO, c1ccccc1 and C1CCCCC1.
             is_words = len(text) > 2 and re.fullmatch(r"[^\W\d]{2,}[\w .-]*", text)
-            spelling[cell] = usual.setdefault(plain(text) if is_words else text, text)
-        return np.array([spelling[cell] for cell in cells], dtype=object)
+            cells[position] = usual.setdefault(plain(text) if is_words else text, text)
+        return np.array(cells, dtype=object)[positions]
 
 
 @dataclass(frozen=True)
@@ -153,12 +154,10 @@ def measurements(
     names = [table.names[k] for k in chosen]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{table.path}: two input columns are named {repeated[0]!r}")
-    columns, told = {}, set(kind_of)
-    for k in chosen:
-        kind = kind_of.get(k, "auto")
-        numeric = kind != "category" and (kind != "auto" or table.is_numeric(k))
-        columns[k] = table.numbers(k) if numeric else table.texts(k)
-        kind_of[k] = kind if numeric else "category"
+    told = set(kind_of)
+    for k in set(chosen) - {k for k in told if kind_of[k] != "auto"}:
+        kind_of[k] = "auto" if table.is_numeric(k) else "category"
+    columns = dict(zip(chosen, table.read({k: kind_of[k] == "category" for k in chosen})))
     notes: list[str] = []
     # Repeats of one column go first, so that few pairs of columns remain to be tried.
     for together in () if inputs else (1, 2):
@@ -181,7 +180,7 @@ def measurements(
 def _needless(table: Table, k: int, columns: dict[int, Array], together: int) -> str | None:
     """Why column k says nothing new. `together` is how many category columns may jointly determine it."""
     column = columns[k]
-    if not any(map(str.strip, table.cells[:, k])):
+    if not table.columns[k].filled().any():
         return "it is empty"
     if table.header and plain(table.header[k]) in ROW_LABELS and len(set(column.tolist())) == len(column):
         return "it labels the rows"
@@ -191,13 +190,14 @@ def _needless(table: Table, k: int, columns: dict[int, Array], together: int) ->
         return "nearly every row has its own text"
     others = [other for other, labels in columns.items() if other != k and labels.dtype == object]
     for group in islice(combinations(others, together), 200):
-        if _decides(zip(*(columns[other] for other in group)), table.cells[:, k]):
+        if _decides(zip(*(columns[other] for other in group)), table.columns[k]):
             return f"it follows from {' and '.join(table.names[other] for other in group)}"
     return None
 
 
-def _decides(labels: Iterable[object], cells: Array) -> bool:
+def _decides(labels: Iterable[object], column: Column) -> bool:
     """Whether each label, met several times, always comes with the same cell."""
     seen: dict[object, str] = {}
+    cells = chain.from_iterable(column[part].tolist() for part in chunks(len(column), 1_000))
     agree = all(seen.setdefault(label, cell) == cell for label, cell in zip(labels, cells))
-    return agree and 4 * len(seen) <= len(cells) and len(set(seen.values())) > 1
+    return agree and 4 * len(seen) <= len(column) and len(set(seen.values())) > 1
