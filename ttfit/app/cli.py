@@ -1,5 +1,7 @@
 """The commands. Each imports its work when it runs, so that --help needs no NumPy."""
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
@@ -236,4 +238,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Results are UTF-8 whatever the locale, like every file that ttfit writes.
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    # Imports make most of a short run's objects, and looking for cycles among them takes a fifth of its time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     run()

@@ -99,7 +99,7 @@ class Domain(tuple[Axis, ...]):
             _positions(axis, name, column) if axis.categorical else real_array(column, name)
             for axis, name, column in zip(self, self.names, columns)
         ]
-        return np.stack(np.broadcast_arrays(*encoded), axis=1)
+        return np.stack(np.broadcast_arrays(*encoded)).T
 
     def match(self, keys: Sequence[Any]) -> list[Any]:
         """For each axis, the column of that name. Unnamed axes also take columns in order."""

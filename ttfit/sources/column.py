@@ -30,8 +30,9 @@ class Column:
     def tolist(self) -> list[str]:
         return self.cells.to_pylist()
 
-    def stripped(self) -> "Column":
-        return Column(pc.utf8_trim_whitespace(self.cells))
+    @classmethod
+    def stripped(cls, cells: pa.ChunkedArray) -> "Column":
+        return cls(pc.utf8_trim_whitespace(cells).combine_chunks())
 
     def sample(self, count: int) -> list[str]:
         """About so many cells, from all over the column."""

@@ -10,6 +10,7 @@ import pyarrow.csv
 
 from ttfit.errors import InputError
 from ttfit.sources.column import TEXT, Column
+from ttfit.tensor.threads import spread
 
 # Stands in a row after the last. If it does not come back, a quotation mark swallowed it.
 END = "\0"
@@ -17,12 +18,14 @@ LONGEST_ROW = 2**23
 
 
 def parsed(text: str, path: Path, separator: str, skipped: int, width: int) -> list[Column]:
-    """A cell in each column for each line below the first `skipped`, empty where a line is short."""
+    """A stripped cell in each column for each line below the first `skipped`; empty where a line is short."""
     body = "".join(text.split("\n", skipped)[skipped:])
     if not body or body.isspace():
         return []
-    content = f"{_regular(body, separator)}\n{separator.join(END * width)}".encode()
+    content, quoted = _regular(body, separator).encode(), '"' in body
     del body
+    if quoted:
+        content += b"\n" * (not content.endswith(b"\n")) + separator.join(END * width).encode()
     names, ragged = list(map(str, range(width))), {}
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
@@ -42,7 +45,7 @@ def parsed(text: str, path: Path, separator: str, skipped: int, width: int) -> l
             ),
             pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
         )
-        if not len(table) or table[0][-1].as_py() != END:
+        if quoted and not (len(table) and table[0][-1].as_py() == END):
             raise csv.Error
         rows = [next(csv.reader([line], delimiter=separator)) for line in ragged.values()]
     except (pa.ArrowInvalid, csv.Error) as error:
@@ -52,13 +55,15 @@ def parsed(text: str, path: Path, separator: str, skipped: int, width: int) -> l
             raise InputError(
                 f"{path}, line {skipped + number + 1}: {len(row)} values where {width} are expected"
             )
-    columns = [Column(cells.combine_chunks()[:-1]) for cells in table.columns]
+    waiting = dict(enumerate(table[: len(table) - quoted].columns))
+    del table, content  # so that each column's memory serves the next
+    columns = spread(lambda k: Column.stripped(waiting.pop(k)), range(width), len(waiting[0]) > 10_000)
     if not ragged:
         return columns
     odd = np.isin(np.arange(len(columns[0]) + len(rows)), list(ragged))
     order = np.argsort(np.argsort(odd, kind="stable"))
     return [
-        (column + Column([row[k] if k < len(row) else "" for row in rows]))[order]
+        (column + Column([row[k].strip() if k < len(row) else "" for row in rows]))[order]
         for k, column in enumerate(columns)
     ]
 

@@ -38,7 +38,7 @@ def read_cells(path: Path, wanted: Sequence[str], sheet: str | None) -> Cells:
     if path.suffix.lower() in WORKBOOKS:
         rows = workbook_rows(path, wanted, sheet)
         header, first = _find_header(rows[:SAMPLED_LINES], wanted)
-        columns = [Column(list(cells)) for cells in zip(*rows[first:])]
+        columns = [Column(list(map(str.strip, cells))) for cells in zip(*rows[first:])]
     else:
         text = read_text(path, limits.TABLE_BYTES).replace("\r\n", "\n").replace("\r", "\n")
         separator, rows, starts = _sampled_rows(text, path)
@@ -48,7 +48,7 @@ def read_cells(path: Path, wanted: Sequence[str], sheet: str | None) -> Cells:
         columns = parsed(text, path, separator, first, max(len(header or ()), _usual_width(rows[row:])))
     if not columns:
         raise InputError(f"{path} holds no rows of data")
-    return _tidied(path, header, spread(Column.stripped, columns, len(columns[0]) > 10_000), first, spaced)
+    return _tidied(path, header, columns, first, spaced)
 
 
 def _tidied(path: Path, header: list[str] | None, columns: list[Column], skipped: int, spaced: bool) -> Cells:

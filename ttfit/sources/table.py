@@ -98,7 +98,8 @@ class Table:
                 f"{self.path}, line {line}: {cells[bad]!r} in column {self.names[k]!r} {problem}"
             )
         values[~simple] = np.array(numbers, dtype=float)[positions]
-        return np.where(np.isfinite(values), values, np.nan)
+        values[np.isinf(values)] = np.nan
+        return values
 
     def read(self, categorical: Mapping[int, bool]) -> list[Array]:
         """These columns, each as texts or as numbers."""
