@@ -14,7 +14,7 @@ from ttfit.analysis.sensitivity import curve_points
 from ttfit.model.model import Model, model_in
 from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array
-from ttfit.tensor.threads import serial_blas
+from ttfit.tensor.threads import chunks, serial_blas, spread
 
 BEAM = 160
 SWEEPS = 4
@@ -71,7 +71,7 @@ def _search(cores: list[Array]) -> Array:
         vectors, prefixes = [np.ones((1, 1))], np.zeros((1, 0), dtype=int)
         for core, ends in zip(cores, suffixes):
             opened = gauge.from_left(vectors[-1], core).reshape(-1, core.shape[2])
-            kept = _promising(opened @ ends.T, core.shape[1])
+            kept = _promising(opened, ends, core.shape[1])
             prefixes = np.column_stack([prefixes[kept // core.shape[1]], kept % core.shape[1]])
             vectors.append(opened[kept])
         found.append(prefixes[:, ::-1] if sweep % 2 else prefixes)
@@ -85,11 +85,22 @@ def _search(cores: list[Array]) -> Array:
     return np.array(chosen)
 
 
-def _promising(values: Array, nodes: int) -> Array:
-    """Rows of values (prefixes × nodes, suffixes) to keep: the best overall, by node and by suffix."""
-    lowest = values.min(axis=1)
+def _promising(prefixes: Array, suffixes: Array, nodes: int) -> Array:
+    """Which prefixes, each with every node, to keep: the best overall, by node and by suffix."""
+
+    def tried(part: slice) -> tuple[Array, Array, Array]:
+        values = suffixes @ prefixes[part].T
+        best = values.argmin(axis=1)
+        return values.min(axis=0), best + part.start, values[np.arange(len(best)), best]
+
+    # In runs that stay in cache.
+    by_prefix, rows, by_suffix = zip(*spread(tried, chunks(len(prefixes), 512), len(prefixes) > 20_000))
+    lowest, winners = (
+        np.concatenate(by_prefix),
+        np.take_along_axis(np.array(rows), np.argmin(by_suffix, axis=0)[None], 0),
+    )
     by_node = lowest.reshape(-1, nodes).argmin(axis=0) * nodes + np.arange(nodes)
-    groups = (np.arange(len(values)), by_node, np.unique(values.argmin(axis=0)))
+    groups = (np.argpartition(lowest, min(BEAM, len(lowest)) - 1)[:BEAM], by_node, np.unique(winners))
     return np.unique(np.concatenate([rows[np.argsort(lowest[rows])[: BEAM // 2]] for rows in groups]))
 
 

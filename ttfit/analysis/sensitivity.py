@@ -6,11 +6,12 @@ its variance is a short contraction.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ttfit.model.model import Model, model_in
+from ttfit.tensor.gauge import multiplied_out
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.threads import serial_blas
 
@@ -100,15 +101,21 @@ def curve_points(model: Model, k: int, count: int = CURVE_POINTS) -> Array:
     )
 
 
+def _curves(model: Model, units: list[Array]) -> list[Array]:
+    """For each core, the model's mean over all other variables at these unit points."""
+    sides = _mean_sides(_mean_cores(model))
+    return [left @ (core @ right) for core, left, right in zip(model.sampled(units).cores, *sides)]
+
+
 def main_effects(model: Model) -> list[Effect]:
     """For each variable, the model's mean over all the others."""
     model = model_in(model)
-    names, effects = model.axes.names, {}
-    for k, pieces, left, right in zip(model.order, model.pieces, *_mean_sides(_mean_cores(model))):
-        axis, x = model.axes[k], curve_points(model, k)
-        curve = left @ (pieces.at(axis.to_unit(x)) @ right)
-        effects[k] = Effect(names[k], np.array(axis.values) if axis.categorical else x, curve)
-    return [effects[k] for k in sorted(effects)]
+    names, points = model.axes.names, [curve_points(model, k) for k in range(len(model.axes))]
+    curves = dict(zip(model.order, _curves(model, [model.axes[k].to_unit(points[k]) for k in model.order])))
+    return [
+        Effect(names[k], np.array(axis.values) if axis.categorical else points[k], curves[k])
+        for k, axis in enumerate(model.axes)
+    ]
 
 
 def pair_effect(model: Model, first: int, second: int, count: int = 41) -> Array:
@@ -119,23 +126,20 @@ def pair_effect(model: Model, first: int, second: int, count: int = 41) -> Array
         else mean[:, None]
         for k, pieces, mean in zip(model.order, model.pieces, _mean_cores(model))
     ]
-    table = np.ones((1, 1))
-    for core in cores:
-        table = (table @ core.reshape(len(core), -1)).reshape(-1, core.shape[2])
     early, late = sorted((first, second), key=model.order.index)
-    table = table.reshape(len(curve_points(model, early, count)), -1)
+    table = multiplied_out(cores).reshape(len(curve_points(model, early, count)), -1)
     return table if late == second else table.T
 
 
 def linear_misfit(model: Model) -> float:
     """The root mean square error of the best linear approximation, with a constant for each category."""
-    values, weights = model.weighted()
-    explained, mean = 0.0, model.mean()
-    for k, core, w, rule, left, right in zip(
-        model.order, values.cores, weights, model.rules(), *_mean_sides(_mean_cores(model))
-    ):
-        curve, unit = left @ (core @ right) - mean, rule[0] - w @ rule[0]
+    explained: Any = 0.0
+    mean, rules = model.mean(), model.rules()
+    for k, (points, w), curve in zip(model.order, rules, _curves(model, [u for u, _ in rules])):
+        centred, unit = curve - mean, points - w @ points
         explained += (
-            w @ curve**2 if model.axes[k].categorical else (w @ (curve * unit)) ** 2 / (w @ unit**2 or 1.0)
+            w @ centred**2
+            if model.axes[k].categorical
+            else (w @ (centred * unit)) ** 2 / (w @ unit**2 or 1.0)
         )
     return float(np.sqrt(max(model.variance() - explained, 0.0)))

@@ -114,6 +114,7 @@ class _Refit:
         self, earlier: Regression, sample: Sample, scale: float, effort: Effort, fresh: bool, wary: bool
     ) -> None:
         self._sample, self._effort, self._fresh = sample, effort, fresh
+        self._once_hidden = np.zeros(len(sample), dtype=bool)
         # Outliers get no weight, but their squares must stay finite.
         values = np.clip(sample.values, -1e30 * scale, 1e30 * scale) / scale
         self.data, blend = (
@@ -148,23 +149,22 @@ class _Refit:
     def reweigh(self, wary: bool) -> bool:
         """Search again if the residuals call for other weights, and say whether they did."""
         data, (blend, start) = self.data, self.found
-        hidden = False
+        leverage: Array | float = 0.0
         if wary and data.count < MOST_HIDING:
             # A model can bend to an outlier and so hide it. Its leave-one-out residual still shows it.
             leverage = (
                 data.weights * blend.own_variance(data) / data.noise_variance(blend.residuals, blend.freedom)
             )
-            weights = self._judged(blend.residuals, blend.freedom, True, 1 / np.maximum(1 - leverage, 0.01))[
-                1
-            ]
-            hidden = bool(((weights < 0.3 * data.weights) & (leverage > 0.3)).any())
-        else:
-            weights = self._judged(blend.residuals, blend.freedom, wary)[1]
+        weights = self._judged(blend.residuals, blend.freedom, wary, 1 / np.maximum(1 - leverage, 0.01))[1]
+        hidden = (weights < 0.3 * data.weights) & (leverage > 0.3)
         change = _difference(weights, data.weights, blend.residuals)
-        if change <= 0.03 and not hidden:
+        # A value in a corner looks hidden while it is fitted, and sound while it is not. Once is enough.
+        new = bool((hidden & ~self._once_hidden).any())
+        if not new and (change <= 0.03 or (hidden.any() and change <= 0.5)):
             return False
+        self._once_hidden |= hidden
         self.data = data.having(weights=weights)
-        afresh = self._fresh and (hidden or change > 0.5) and self._effort.left > 0
+        afresh = self._fresh and (new or change > 0.5) and self._effort.left > 0
         self.found = search(self.data, start, self._effort.part(0.2), afresh)
         return True
 

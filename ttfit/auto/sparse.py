@@ -2,13 +2,10 @@
 
 Each round multiplies every *parent* (a chosen term less one of its variables, or a low feature) by every
 feature and correlates the product with the residual, which is one matrix product. The best candidates
-then go through exact stepwise regression. A term must earn its place: the bar is the Bayes threshold for
-a spike-and-slab prior learned from its *kind* (its degrees, whatever the variables), so a kind of which
-many terms are real admits more.
+then go through exact stepwise regression. `significance.py` says what a term must show there.
 """
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +13,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
+from ttfit.auto import significance
 from ttfit.auto.data import Data
 from ttfit.auto.terms import Term, TermRows
 from ttfit.tensor.linalg import EPSILON, Array, invert_positive, kept_rank, svd
@@ -108,44 +106,6 @@ def fit_sparse(data: Data, start: Sequence[Term] = (), rounds: int = MOST_ROUNDS
     return _Stepwise(data, terms, coefficients, residuals, gram).run(len(terms), len(terms))
 
 
-class _Bars:
-    """How significant, as a squared z-score, a term must be."""
-
-    def __init__(self, data: Data, terms: Sequence[Term], squares: Array) -> None:
-        self._unordered = [features.unordered for features in data.features]
-        self._dimensions = len(data.features)
-        self._levels = np.mean([f.size - 1 for f in data.features if f.unordered] or [1])
-        self._chosen = set(terms)
-        self._seen: dict[tuple[int, ...], list[float]] = {}
-        for term, square in zip(terms, squares):
-            self._seen.setdefault(self._kind(term), []).append(square)
-        # Where even the weaker terms are enormous, one that barely shows is unlikely to be real.
-        self._least_slab = max(20.0, float(np.quantile(squares, 0.1)))
-        self._by_kind: dict[tuple[int, ...], float] = {}
-
-    def _kind(self, term: Term) -> tuple[int, ...]:
-        return tuple(sorted(0 if self._unordered[axis] else feature for axis, feature in term))
-
-    def __call__(self, term: Term) -> float:
-        kind = self._kind(term)
-        if kind not in self._by_kind:
-            size = math.perm(self._dimensions, len(kind)) * self._levels ** kind.count(0)
-            size /= math.prod(map(math.factorial, Counter(kind).values()))
-            seen = self._seen.get(kind, [])
-            # A kind is not vouched for by a single member, which may be the term in question.
-            others = max(len(seen) - 1, 0)
-            odds = max(size - others, 1) / (others + 1 / max(sum(kind) - 1, 1))
-            slab = float(np.median(seen)) if others else self._least_slab
-            self._by_kind[kind] = 2 * math.log(odds) + math.log(1 + slab)
-        # A term whose next simpler terms are all there is less of a surprise.
-        orphans = sum(simpler not in self._chosen for simpler in self._simpler(term))
-        return max(self._by_kind[kind] + (1.5 * orphans if orphans else -2.0), 4.0)
-
-    def _simpler(self, term: Term) -> list[Term]:
-        lowered = [(axis, 0 if self._unordered[axis] else feature - 1) for axis, feature in term]
-        return [(*term[:i], *[factor] * (factor[1] > 0), *term[i + 1 :]) for i, factor in enumerate(lowered)]
-
-
 class _Stepwise:
     """Stepwise regression of a residual through the Gram matrix of the terms."""
 
@@ -180,7 +140,12 @@ class _Stepwise:
         sound = (head.diagonal() ** 2 > DEPENDENT * gram.diagonal()[:fixed]) & (not failed)
         count = int(np.argmin(np.r_[sound, False]))
         taken, chosen = list(range(count)), list(range(count, fixed))
-        solved = solve_triangular(head[:count, :count], np.c_[gram[:count], moments[:count]], lower=True)
+        solved = solve_triangular(
+            head[:count, :count],
+            np.column_stack([gram[:count], moments[:count]]),
+            lower=True,
+            check_finite=False,
+        )
         factor[:count], along = solved[:, :-1], solved[:, -1]
         lengths = gram.diagonal() - np.einsum("ij,ij->j", factor[:count], factor[:count])
         lengths[:count] = 0
@@ -192,8 +157,7 @@ class _Stepwise:
                     continue
             else:
                 if not bars.any():
-                    bar = _Bars(self._data, *self._significant(taken, squares))
-                    bars = np.array([bar(term) for term in self._terms])
+                    bars = significance.bars(self._data, *self._significant(taken, squares), self._terms)
                 gains = usable * projections**2 / np.maximum(lengths, 1e-300)
                 # Unexplained signal still inflates the noise, so the bar is lower until terms are dropped.
                 best = int(np.argmax(gains / bars))
@@ -227,8 +191,8 @@ class _Stepwise:
         coefficients, inverse = self._solved(taken)
         terms = [self._terms[i] for i in taken]
         variance = self._variance(squares, len(taken))
-        bar = _Bars(self._data, terms, coefficients**2 / inverse.diagonal() / variance)
-        bars, kept = np.array([bar(term) for term in terms]), np.ones(len(terms), dtype=bool)
+        bars = significance.bars(self._data, terms, coefficients**2 / inverse.diagonal() / variance, terms)
+        kept = np.ones(len(terms), dtype=bool)
         # Dropping a term takes a rank-one part from the inverse. These parts are subtracted at the end.
         diagonal, parts, dropped = inverse.diagonal().copy(), np.empty(inverse.shape), 0
         while True:

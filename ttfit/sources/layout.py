@@ -20,7 +20,6 @@ from ttfit.sources.column import Column
 from ttfit.sources.delimited import parsed
 from ttfit.sources.workbook import WORKBOOKS, workbook_rows
 from ttfit.tensor.linalg import Array
-from ttfit.tensor.threads import spread
 
 SEPARATORS = "\t;|, "
 SAMPLED_LINES = 200

@@ -31,7 +31,10 @@ def workbook_rows(path: Path, wanted: Sequence[str], sheet: str | None) -> list[
             raise InputError(
                 f"{path} has no sheet {sheet!r}; {suggestion(sheet or '', workbook.sheet_names)}"
             )
-        sheets = {name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False) for name in names}
+        sheets = {
+            name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in names
+        }
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is not a workbook, or is damaged: {error}") from error
     sheets = {name: rows for name, rows in sheets.items() if len(rows) > 1}

@@ -1,6 +1,7 @@
 """Decompositions of arrays small enough to hold: TT-SVD, maxvol and the matrix skeleton."""
 
 import math
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,11 @@ from numpy.typing import ArrayLike
 from ttfit import limits
 from ttfit.errors import InputError
 from ttfit.tensor import gauge
-from ttfit.tensor.linalg import EPSILON, Array, kept_rank, qr, svd
+from ttfit.tensor.linalg import EPSILON, Array, leading_columns, qr, triangle
 from ttfit.tensor.threads import chunks, serial_blas, spread
 from ttfit.tensor.train import Ranks, TensorTrain, bond_ranks, real_array, require_tolerances
+
+SMALL_ARRAY = 500
 
 
 def tt_svd(
@@ -20,29 +23,31 @@ def tt_svd(
 ) -> TensorTrain:
     """The train within max(rtol·norm, atol) of a dense tensor, by one truncated SVD a bond."""
     require_tolerances(rtol, atol)
-    dense = _finite(tensor, "the tensor")
+    rest = dense = real_array(tensor, "the tensor")
+    size, exponent = math.sqrt(np.vdot(rest, rest)), 0
+    # A moderate norm shows that the entries are finite, and that their squares will be.
+    if not (1e-100 < size < 1e100 and dense.ndim):
+        rest, exponent = gauge.normalised(_finite(dense, "the tensor"))
+        size = math.sqrt(np.vdot(rest, rest))
     most = bond_ranks(ranks, dense.shape)
-    rest, exponent = gauge.normalised(dense)
-    size = float(np.linalg.norm(rest))
     allowed = max(rtol * size, gauge.times_power_of_two(atol, -exponent))
     tolerance = max(allowed / math.sqrt(max(dense.ndim - 1, 1)), 16 * EPSILON * size)
     cores, rank = [], 1
-    with serial_blas():
+    # BLAS uses no threads on a small array anyway.
+    with serial_blas() if dense.size > SMALL_ARRAY else nullcontext():
         for k, nodes in enumerate(dense.shape[:-1]):
             unfolding = rest.reshape(rank * nodes, -1)
-            left, values, _ = svd(_narrowed(unfolding))
-            rank = kept_rank(values, tolerance, most[k + 1])
-            cores.append(left[:, :rank].reshape(-1, nodes, rank))
-            rest = left[:, :rank].T @ unfolding
-    return TensorTrain(gauge.rescaled([*cores, rest.reshape(rank, -1, 1)], exponent))
+            left = leading_columns(_narrowed(unfolding), most[k + 1], atol=tolerance)
+            rank, rest = left.shape[1], left.T @ unfolding
+            cores.append(left.reshape(-1, nodes, rank))
+    return TensorTrain.from_orthogonal([*cores, rest.reshape(rank, -1, 1)], exponent)
 
 
 def _narrowed(matrix: Array) -> Array:
     """A matrix with the same left singular vectors and values, by QR of blocks that fit in cache."""
     width = max(8 * len(matrix), 32_768 // len(matrix))
-    while matrix.shape[1] > 2 * len(matrix):
-        blocks = [matrix[:, part].T for part in chunks(matrix.shape[1], width)]
-        matrix = np.vstack(spread(lambda block: np.linalg.qr(block, mode="r"), blocks)).T
+    while matrix.shape[1] > 2 * len(matrix) and matrix.size > SMALL_ARRAY:
+        matrix = np.vstack(spread(triangle, [matrix[:, part].T for part in chunks(matrix.shape[1], width)])).T
     return matrix
 
 

@@ -26,6 +26,14 @@ def from_left(matrix: Array, core: Array) -> Array:
     return (matrix @ core.reshape(len(core), -1)).reshape(len(matrix), core.shape[1], -1)
 
 
+def multiplied_out(cores: Sequence[Array]) -> Array:
+    """All entries of the train, flat."""
+    entries = np.ones((1, 1))
+    for core in cores:
+        entries = from_left(entries, core).reshape(-1, core.shape[2])
+    return entries.ravel()
+
+
 def split(core: Array) -> tuple[Array, Array]:
     """A left-orthogonal core, and the matrix that it hands to its right neighbour."""
     orthogonal, rest = qr(core.reshape(-1, core.shape[2]))
@@ -66,7 +74,7 @@ def right_factors(cores: Sequence[Array]) -> tuple[list[Array], int]:
 def rescaled(cores: Sequence[Array], exponent: int) -> list[Array]:
     """Cores of the tensor times 2^exponent, with the factor shared evenly so that none overflows."""
     share, extra = divmod(exponent, len(cores))
-    return [np.ldexp(core, share + (k < extra)) for k, core in enumerate(cores)]
+    return [np.ldexp(core, share + (k < extra), order="C") for k, core in enumerate(cores)]
 
 
 def centred_first(cores: Sequence[Array]) -> list[Array]:
@@ -92,5 +100,7 @@ def centres(cores: Sequence[Array]) -> Iterator[Array]:
 
 def times_power_of_two(value: float, exponent: float) -> float:
     """value·2^exponent, infinite where that overflows."""
-    with np.errstate(over="ignore"):
-        return float(np.ldexp(value * 2 ** (exponent % 1), math.floor(exponent)))
+    try:
+        return math.ldexp(value * 2 ** (exponent % 1), math.floor(exponent))
+    except OverflowError:
+        return math.copysign(math.inf, value)

@@ -1,9 +1,10 @@
 """Small dense factorisations that survive extreme scales and LAPACK's rare failures."""
 
+import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
@@ -28,34 +29,58 @@ def deviation(values: Array) -> float:
     return rms(finite - finite.mean()) if finite.size else float("nan")
 
 
+@lru_cache(maxsize=256)
+def _upper(shape: tuple[int, ...]) -> Array:
+    return np.triu(np.ones(shape, dtype=bool))
+
+
+def _householder(matrix: Array) -> tuple[Array, Array, Array]:
+    """Q as reflectors and their factors, and R. The wrappers of LAPACK cost more than a core's QR."""
+    packed, factors, _, _ = lapack.dgeqrf(matrix, lwork=64 * matrix.shape[1])
+    top = packed[: len(factors)]
+    return packed[:, : len(factors)], factors, top * _upper(top.shape)
+
+
 def qr(matrix: Array) -> tuple[Array, Array]:
-    """Thin QR. LAPACK is called directly because the wrappers cost more than a core's factorisation."""
-    rank = min(matrix.shape)
-    workspace = 64 * matrix.shape[1]
-    packed, reflectors, _, _ = lapack.dgeqrf(matrix, lwork=workspace)
-    return lapack.dorgqr(packed[:, :rank], reflectors, lwork=workspace)[0], np.triu(packed[:rank])
+    """Thin QR."""
+    reflectors, factors, upper = _householder(matrix)
+    return lapack.dorgqr(reflectors, factors, lwork=64 * len(factors), overwrite_a=1)[0], upper
 
 
 def triangle(matrix: Array) -> Array:
     """The R of a thin QR."""
-    return np.triu(lapack.dgeqrf(matrix, lwork=64 * matrix.shape[1])[0][: min(matrix.shape)])
+    return _householder(matrix)[2]
 
 
 def svd(matrix: Array) -> tuple[Array, Array, Array]:
     """Thin SVD, by the slower QR iteration where divide and conquer fails to converge."""
-    try:
-        return np.linalg.svd(matrix, full_matrices=False)
-    except np.linalg.LinAlgError:
-        try:
-            return scipy.linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
-        except (np.linalg.LinAlgError, ValueError) as error:
-            raise TTFitError(f"the SVD of a {matrix.shape} matrix failed: {error}") from error
+    for driver in (lapack.dgesdd, lapack.dgesvd):
+        left, values, right, failed = driver(matrix, full_matrices=0)
+        if not failed:
+            return left, values, right
+    raise TTFitError(f"the SVD of a {matrix.shape} matrix failed")
+
+
+def leading_columns(matrix: Array, most: int, *, atol: float = 0.0, rtol: float = 0.0) -> Array:
+    """The left singular vectors that hold the matrix within max(atol, rtol·norm), or the first `most`."""
+    if tall := len(matrix) > 2 * matrix.shape[1] and matrix.size > 2_000:
+        # Only the vectors that are kept go through Q.
+        reflectors, factors, matrix = _householder(matrix)
+    left, values, _ = svd(matrix)
+    left = left[:, : kept_rank(values, max(atol, rtol and rtol * math.sqrt(values @ values)), most)]
+    if not tall:
+        return left
+    columns = np.zeros((len(reflectors), left.shape[1]), order="F")
+    columns[: len(left)] = left
+    return lapack.dormqr("L", "N", reflectors, factors, columns, 4_160 + 64 * len(left), overwrite_c=1)[0]
 
 
 def kept_rank(singular_values: Array, tolerance: float, most: int) -> int:
     """The least rank whose dropped singular values have a norm within `tolerance`."""
-    tails = np.sqrt(np.cumsum(singular_values[::-1] ** 2))
-    return max(1, min(most, int(np.count_nonzero(tails > tolerance))))
+    values, tail = singular_values.tolist(), 0.0
+    while len(values) > 1 and (tail := math.hypot(tail, values[-1])) <= tolerance:
+        values.pop()
+    return min(most, len(values))
 
 
 def solve_positive(matrix: Array, right: Array) -> Array:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ttfit import limits
 from ttfit.errors import InputError
 from ttfit.tensor import gauge
-from ttfit.tensor.linalg import EPSILON, Array, kept_rank, svd
+from ttfit.tensor.linalg import EPSILON, Array, leading_columns
 from ttfit.tensor.padding import by_node
 from ttfit.tensor.threads import chunks, serial_blas, spread
 
@@ -40,6 +40,17 @@ class TensorTrain:
             rank = core.shape[2]
         if rank != 1:
             raise InputError(f"the last core must end in rank 1, not {rank}")
+
+    @classmethod
+    def from_orthogonal(cls, cores: Sequence[Array], exponent: int) -> "TensorTrain":
+        """2^exponent times the train of cores that a decomposition made, which need no checking."""
+        if exponent > 1_000 * len(cores):
+            return cls(gauge.rescaled(cores, exponent))
+        train = cls.__new__(cls)
+        train._cores = tuple(gauge.rescaled(cores, exponent))
+        for core in train._cores:
+            core.setflags(write=False)
+        return train
 
     @classmethod
     def constant(cls, shape: Sequence[int], value: float) -> "TensorTrain":
@@ -108,10 +119,7 @@ class TensorTrain:
 
     def full(self) -> Array:
         limits.require_memory("the dense tensor", 16 * entry_count(self.shape))
-        dense = np.ones((1, 1))
-        for core in self._cores:
-            dense = (dense @ core.reshape(len(core), -1)).reshape(-1, core.shape[2])
-        return dense.reshape(self.shape)
+        return gauge.multiplied_out(self._cores).reshape(self.shape)
 
     def dot(self, other: "TensorTrain") -> float:
         """The sum of the products of entries."""
@@ -161,12 +169,11 @@ class TensorTrain:
             cores, (centre, exponent) = [], gauge.normalised(self._cores[0])
             for core, factor, limit in zip(self._cores[1:], factors[1:], most[1:]):
                 unfolding = centre.reshape(-1, centre.shape[2])
-                left, values, _ = svd(unfolding @ factor.T)
-                left = left[:, : kept_rank(values, share * math.sqrt(values @ values), limit)]
+                left = leading_columns((factor @ unfolding.T).T, limit, rtol=share)
                 cores.append(left.reshape(*centre.shape[:2], -1))
                 centre, step = gauge.normalised(gauge.from_left(left.T @ unfolding, core))
                 exponent += step
-        return TensorTrain(gauge.rescaled([*cores, centre], exponent))
+        return TensorTrain.from_orthogonal([*cores, centre], exponent)
 
     def mapped(self, matrices: Sequence[Array | None]) -> "TensorTrain":
         """The train with matrices[k], of shape (new, n), applied along axis k. None leaves an axis alone."""
@@ -247,7 +254,7 @@ def along(indices: Array, axis: int, nodes: Array) -> Array:
 
 def require_tolerances(rtol: float | None, atol: float | None) -> None:
     for name, value in (("rtol", rtol), ("atol", atol)):
-        if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+        if value is not None and not (isinstance(value, float | Real) and 0 <= float(value) < math.inf):
             raise InputError(f"{name} must be a number that is zero or positive, not {value!r}", name)
 
 
