@@ -51,11 +51,16 @@ sys.exit(status)
 """
 
 
-def process(arguments: list[Any], folder: Any = None, threads: int = 1, **environment: str) -> Usage:
+def process(
+    arguments: list[Any], folder: Any = None, threads: int = 1, keep_output: bool = True, **environment: str
+) -> Usage:
     """Wall time and peak memory of a whole process."""
     environment |= {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": str(threads)}
     command = [sys.executable, "-c", _GO_BETWEEN, *map(str, arguments)]
-    done = subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+    output = subprocess.PIPE if keep_output else subprocess.DEVNULL
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | environment, stdout=output, stderr=subprocess.PIPE, text=True
+    )
     if done.returncode:
         raise RuntimeError(f"{arguments} failed:\n{done.stderr}")
     seconds, megabytes = map(float, done.stderr.split()[-2:])

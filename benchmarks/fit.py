@@ -104,6 +104,20 @@ def peer_error(problem: Problem, smooth: bool = True) -> float:
 DETAILS = ["held-out / fresh", "covered", "seconds"]
 
 
+def large_tables() -> list[Row]:
+    counts = (4_000, 40_000, 400_000)
+    problems = [Problem(name) for name in ("piston", "borehole", "oscillatory", "gaussian_peak", "sobol_g")]
+    problems += [Problem(name, OTHERS[name][0], [(0, 1)] * OTHERS[name][1]) for name in list(OTHERS)[1:6:4]]
+    rows = [["", *(f"{count:,} rows" for count in counts)]]
+    for problem in problems:
+        rows.append([problem.name])
+        for count in counts:
+            x = problem.axes.sample(np.random.default_rng(SEEDS[0]), count)
+            fit = ttfit.fit_data(x, problem.noisy(SEEDS[0])(x), axes=problem.axes)
+            rows[-1].append(f"{problem.error(fit.model(problem.points)):.2g} ({fit.seconds:.1f} s)")
+    return rows
+
+
 def paper() -> list[Row]:
     shuffle = np.random.default_rng(1).permutation(20)
     shuffled = Problem("rosenbrock", lambda x: ttfit.builtin("rosenbrock")(x[:, shuffle]))
@@ -228,4 +242,4 @@ def published(data: Path) -> list[Row]:
     return [*rows, ["geometric mean", "", "", f"{geometric_mean(gains):.1f}× (target 4×)", ""]]
 
 
-TABLES = [paper, simulators, other_functions, noise_free, refit, published]
+TABLES = [large_tables, paper, simulators, other_functions, noise_free, refit, published]

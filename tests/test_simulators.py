@@ -7,6 +7,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
@@ -333,3 +334,36 @@ def test_dask_with_a_worker_killed_mid_run(command, write, tmp_path):
         command("fit", "c.yaml", "--json", "--out", "local", "--workers", 4).json,
     )
     assert summary["failed_evaluations"] == 0 and summary["holdout_error"] == local["holdout_error"]
+
+
+def test_a_function_may_change_its_argument():
+    def function(x):
+        x *= 2
+        return x.sum(axis=1)
+
+    fit = ttfit.fit(function, [(0, 1)] * 2, budget=100)
+    assert fit.model([0.5, 0.25])[0] == pytest.approx(1.5)
+
+
+def test_a_complex_value_at_some_points_is_a_failure_there():
+    fit = ttfit.fit(lambda a: (a - 0.1) ** 0.5, {"a": (0, 1)}, budget=60, vectorized=False)
+    assert fit.failed_evaluations and fit.model([0.74])[0] == pytest.approx(0.8, abs=0.01)
+
+
+def test_a_worker_that_cannot_start_ends_the_run(monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(24, "Too many open files")
+
+    monkeypatch.setattr(subprocess, "Popen", refuse)
+    with pytest.raises(ttfit.TTFitError, match="cannot start a worker"):
+        ttfit.fit(lambda x: x[:, 0], [(0, 1)], budget=60, workers=2)
+
+
+def test_mistakes_in_setting_up_a_simulator_are_named():
+    lock = threading.Lock()
+    with pytest.raises(ttfit.InputError, match="cannot be sent to another process"):
+        ttfit.fit(lambda x: x[:, 0] * lock.locked(), [(0, 1)], budget=60, workers=2)
+    with pytest.raises(ttfit.InputError, match="timeout"):
+        ttfit.fit(lambda x: x[:, 0], [(0, 1)], budget=60, timeout="5")
+    with pytest.raises(ttfit.InputError, match="batch"):
+        ttfit.Command("true", batch=-1)

@@ -68,6 +68,8 @@ def fit_data(
     *,
     axes: AxesLike | None = None,
     weights: Any = None,
+    rtol: float | None = None,
+    atol: float | None = None,
     start: Model | None = None,
     seed: int | None = 0,
     callback: Callback = None,
@@ -79,7 +81,11 @@ def fit_data(
     """
     if isinstance(y, str):
         x, y = split_target(x, y)
-    return run_job(make_data_job(x, y, axes, weights, Settings(seed=seed, start=start)), None, callback)
+    return run_job(
+        make_data_job(x, y, axes, weights, Settings(rtol=rtol, atol=atol, seed=seed, start=start)),
+        None,
+        callback,
+    )
 
 
 def svd(
@@ -90,13 +96,19 @@ def svd(
     rtol: float | None = None,
     atol: float | None = None,
     degree: int | None = None,
+    budget: int | None = None,
     seed: int | None = 0,
     callback: Callback = None,
     **options: Unpack[EvaluationOptions],
 ) -> Fit:
     """TT-SVD of `f` at every node of a small grid. For an array that you hold, use `tt_svd`."""
     return _solve(
-        "svd", f, axes, Settings(ranks, degree=degree, rtol=rtol, atol=atol, seed=seed), callback, options
+        "svd",
+        f,
+        axes,
+        Settings(ranks, degree=degree, budget=budget, rtol=rtol, atol=atol, seed=seed),
+        callback,
+        options,
     )
 
 

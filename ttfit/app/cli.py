@@ -145,7 +145,11 @@ def evaluate(
     config: Config,
     model: Annotated[Path | None, typer.Option(metavar="FILE", help="Score this model alone.")] = None,
     points: Annotated[
-        int | None, typer.Option(metavar="N", help="Random points.  [default: 200 for a simulator]")
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Random points; each cross gets five times as many.  [default: 200 for a simulator]",
+        ),
     ] = None,
     out: Out = None,
     overrides: Set = None,

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -66,13 +67,18 @@ class Experiment:
                 self.table = self._measurements(source)
                 return
             function, options = self._source(source)
-            stored = (
-                isinstance(source, keys.SimulatorKeys) if self.config.store is None else self.config.store
-            )
+            stored = self.simulated if self.config.store is None else self.config.store
             store = self.folder / STORE_NAME if stored else None
+            versions = filter(None, (getattr(source, "version", None), self.config.version))
+            options["version"] = " ".join(dict.fromkeys(versions)) or None
             self.evaluator = Evaluator(
                 function, self.domain, workers=request.workers, executor=executor, store=store, **options
             )
+
+    @property
+    def simulated(self) -> bool:
+        """Whether the function is the user's own, whose values may be dear."""
+        return isinstance(self.config.function, keys.SimulatorKeys)
 
     def _axes(self, usual: Domain | None = None) -> Domain:
         grid = self.config.grid
@@ -93,9 +99,9 @@ class Experiment:
                 for axis in usual
             )
 
-    def _axis(self, fields: dict[str, Any], position: int) -> Axis:
+    def _axis(self, given: dict[str, Any], position: int) -> Axis:
         with self.document.blaming("grid", position):
-            return Axis(**fields)
+            return Axis(**given)
 
     def _source(self, source: keys.FunctionKeys) -> tuple[Any, dict[str, Any]]:
         grid = self.config.grid
@@ -108,15 +114,15 @@ class Experiment:
             return self.builtin, {}
         if isinstance(source, keys.TableKeys | keys.ArrayKeys):
             path = self._base / (source.array if isinstance(source, keys.ArrayKeys) else source.table)
-            array = DenseArray(path, None if grid is None else self._axes())
+            domain = None if grid is None else self._axes()
+            listed = [
+                axis.values for axis in (grid if isinstance(grid, list) else [grid] * len(domain or ()))
+            ]
+            array = DenseArray(path, domain, listed)
             self.domain = array.axes
-            return lambda points: array(self.domain.encode(points)), {}
+            return array, {}
         self.domain = self._axes()
-        options = {
-            "timeout": source.timeout,
-            "retries": source.retries,
-            "version": source.version or self.config.version,
-        }
+        options = {"timeout": source.timeout, "retries": source.retries}
         if isinstance(source, keys.PythonKeys):
             return PythonSource(source.python, self._base), {"vectorized": source.vectorized, **options}
         return Command(source.command, self._base, source.batch or None), options
@@ -152,9 +158,8 @@ class Experiment:
     def job(self, method: str) -> Job:
         config = self.config
         with self.document.blaming("start"):
-            start = load(self._base / config.start) if config.start else None
-        names = ("ranks", "fibers", "sweeps", "degree", "budget", "rtol", "atol", "seed")
-        settings = Settings(**{name: getattr(config, name) for name in names}, start=start)
+            start = load(self._base / config.start) if config.start and method in ("als", "fit") else None
+        settings = replace(Settings(*(getattr(config, key.name) for key in fields(Settings))), start=start)
         with self.document.blaming():
             if self.table is None:
                 return make_job(method, self.function, self.domain, settings)
@@ -172,7 +177,8 @@ class Experiment:
             self.domain = job.domain
             return job
 
-    def exact(self) -> Model | None:
+    @cached_property
+    def _exact(self) -> Model | None:
         if (
             self.builtin is None
             or self.builtin.exact is None
@@ -181,19 +187,23 @@ class Experiment:
             return None
         return self.builtin.exact(self.domain)
 
+    def exact_error(self, model: Model) -> float | None:
+        """φ, where the function's own train is known and is in the model's order."""
+        exact = self._exact
+        if exact is None or (exact.order, exact.axes.names) != (model.order, model.axes.names):
+            return None
+        return exact_error(model, exact)
+
     def true_error(self) -> Callable[[Model], float] | None:
         """The error against a built-in: exact where its train is known, else at random points."""
         truth: Function | None = self.builtin
         if truth is None:
             return None
-        exact = self.exact()
         points = self.domain.sample(generator(self.config.seed, 3), TRUTH_POINTS)
         with np.errstate(all="ignore"):
             values = truth(points)
         return lambda model: (
-            exact_error(model, exact)
-            if exact and model.order == exact.order
-            else rms(values - model.evaluate(points))
+            rms(values - model.evaluate(points)) if (error := self.exact_error(model)) is None else error
         )
 
     def resolved(self) -> dict[str, Any]:
@@ -205,7 +215,10 @@ def _document(request: Request) -> Document:
     if source.suffix.lower() in (".yaml", ".yml", ".json") or not (options or source.suffix):
         document = Document.read(source)
         if options and isinstance(document.content.get("function"), dict):
-            document.content["function"].update(options)
+            function = document.content["function"]
+            if "columns" in options and isinstance(function.get("columns"), dict):
+                options["columns"] = function["columns"] | options["columns"]
+            function.update(options)
         elif options:
             raise InputError(f"--{next(iter(options))} applies to a table, and {source} names none")
     else:

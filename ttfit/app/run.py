@@ -1,33 +1,29 @@
 """Running one solver on an experiment, and writing its curve, summary and model."""
 
-import os
 import platform
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import ttfit
+from ttfit.app.command import (
+    INTERRUPTED,
+    MISSED,
+    announce,
+    missed_expectations,
+    opened,
+    require_writable,
+    show_plan,
+)
 from ttfit.app.experiment import Experiment, Request
 from ttfit.app.progress import Progress
-from ttfit.app.terminal import printable, say
+from ttfit.app.terminal import say
 from ttfit.errors import InputError
 from ttfit.files import replacing, strict_json, write_csv
 from ttfit.jobs import run_job, with_counts
 from ttfit.model.file import load
-from ttfit.solvers.result import CURVE_COLUMNS, Fit, Plan, Step, Stop, conclude
-from ttfit.sources.pool import dask_executor
-
-MISSED, INTERRUPTED = 3, 130
-
-
-@contextmanager
-def opened(request: Request) -> Iterator[Experiment]:
-    with dask_executor(request.dask) if request.dask and not request.dry_run else nullcontext() as executor:
-        yield Experiment(request, executor)
+from ttfit.solvers.result import CURVE_COLUMNS, Fit, Step, Stop, conclude
 
 
 def run(method: str, request: Request) -> int:
@@ -82,48 +78,19 @@ def run(method: str, request: Request) -> int:
                 fit = with_counts(fit, experiment.evaluator) if experiment.evaluator else fit
     summary = _summary(method, fit, experiment)
     _write(folder, fit, summary, experiment)
-    if request.as_json:
-        print(strict_json(summary), end="")
-    elif not request.quiet:
-        print(printable(_in_words(summary, folder, experiment)))
     complaints = [fit.stop] if fit.missed or ((request.as_json or request.quiet) and fit.poor) else []
-    for complaint in complaints + summary["missed_expectations"]:
-        say(f"ttfit: {complaint}")
+    announce(request, summary, _in_words(summary, folder, experiment), complaints)
     if fit.reason == "interrupted":
         return INTERRUPTED
     return MISSED if fit.missed or summary["missed_expectations"] else 0
-
-
-def require_writable(folder: Path) -> None:
-    """Find out before paying for evaluations that their results could not be saved."""
-    existing = next(
-        place for place in (folder.absolute(), *folder.absolute().parents) if os.path.exists(place)
-    )
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise InputError(f"cannot write results to {folder}: {existing} is not a writable folder")
-
-
-def show_plan(plan: Plan, request: Request) -> int:
-    if request.as_json:
-        print(
-            strict_json(
-                {"evaluations": plan.evaluations, "exact": plan.exact, "memory_bytes": int(plan.memory)}
-            ),
-            end="",
-        )
-    else:
-        print(
-            f"evaluations: {'' if plan.exact else 'about '}{plan.evaluations:,}\n"
-            f"memory: about {plan.memory / 1e6:,.0f} MB"
-        )
-    return 0
 
 
 def _summary(method: str, fit: Fit, experiment: Experiment) -> dict[str, Any]:
     evaluator, record = experiment.evaluator, fit.model.record
     summary = {
         "command": method,
-        **{name: record.get(name, fit.seconds) for name in CURVE_COLUMNS},
+        **{name: record.get(name) for name in CURVE_COLUMNS},
+        "seconds": fit.seconds,
         "ranks": fit.ranks,
         "order": [experiment.domain.names[k] for k in fit.model.order],
         "noise": fit.noise,
@@ -134,16 +101,10 @@ def _summary(method: str, fit: Fit, experiment: Experiment) -> dict[str, Any]:
         "new_evaluations": fit.new_evaluations,
         "reused_evaluations": evaluator.counts.reused if evaluator else 0,
         "failed_evaluations": fit.failed_evaluations,
-        "outliers": 0 if fit.outliers is None else len(fit.outliers),
+        "outliers": len(fit.outliers),
     }
-    missed = [
-        f"expected {key} at most {bound:g}, but it is"
-        f" {'unknown' if summary[key] is None else format(summary[key], '.4g')}"
-        for key, bound in experiment.config.expect.items()
-        if summary[key] is None or not summary[key] <= bound
-    ]
     return summary | {
-        "missed_expectations": missed,
+        "missed_expectations": missed_expectations(experiment.config.expect, summary),
         "axes": [
             {**axis.as_dict(), "name": name} for name, axis in zip(experiment.domain.names, experiment.domain)
         ],
@@ -157,12 +118,16 @@ def _write(folder: Path, fit: Fit, summary: dict[str, Any], experiment: Experime
     model, path = fit.model, folder / "model.npz"
     if fit.reason == "interrupted" and _holds_finished_model(path):
         # A finished model is worth more than the part of a run that would replace it.
-        shutil.copyfile(path, folder / "model.previous.npz")
+        with replacing(folder / "model.previous.npz", binary=True) as stream:
+            stream.write(path.read_bytes())
     target = {"target": experiment.table.target if experiment.table else experiment.request.source.stem}
     model.annotated(model.log_std, model.record | target).save(path)
+    # These describe the model that was here before.
+    for name in ("analysis.json", "report.html"):
+        (folder / name).unlink(missing_ok=True)
     with replacing(folder / "curve.csv") as stream:
         write_csv(stream, CURVE_COLUMNS, (list(step.row().values()) for step in fit.history))
-    if fit.outliers is not None and len(fit.outliers):
+    if len(fit.outliers):
         with replacing(folder / "outliers.csv") as stream:
             write_csv(stream, model.axes.names, fit.outliers.tolist())
     else:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from ttfit import limits
-from ttfit.analysis.error import error_by_cross, exact_error
+from ttfit.analysis.error import error_by_cross
+from ttfit.app.command import MISSED, announce, missed_expectations, opened, require_writable, show_plan
 from ttfit.app.experiment import Experiment, Request
 from ttfit.app.progress import Progress
-from ttfit.app.run import MISSED, opened, require_writable, show_plan
-from ttfit.app.terminal import printable, say
 from ttfit.errors import InputError, TTFitError
 from ttfit.files import replacing, strict_json
 from ttfit.jobs import generator
@@ -24,6 +23,8 @@ from ttfit.tensor.linalg import Array, rms
 METHODS = ("svd", "cross", "als", "fit")
 # Random points, and the budget of each residual's cross: for a built-in or an array, and for a simulator.
 CHEAP, COSTLY = (20_000, 600_000), (200, 1_000)
+# The fields of `expect` that describe a model rather than a run.
+GATES = ("true_error", "holdout_error", "max_rank")
 
 
 def score(request: Request, model_file: Path | None, points: int | None) -> int:
@@ -40,35 +41,24 @@ def score(request: Request, model_file: Path | None, points: int | None) -> int:
             )
         require_writable(experiment.folder / "eval")
         evaluator = experiment.evaluator
-        count, budget = COSTLY if evaluator and evaluator.stored else CHEAP
-        if points is not None:
-            count = limits.whole_number("--points", points, 2, 10**7)
-            budget = max(5 * count, budget * (budget == CHEAP[1]))
+        count, budget = _allowance(experiment, points, len(models))
         plan = Plan(count + budget * len(models) if evaluator else 0, 2e8 + 200.0 * budget, exact=False)
         if request.dry_run:
             return show_plan(plan, request)
         if evaluator is None:
             scores = {name: _on_table(model, experiment) for name, model in models.items()}
         else:
-            for name, model in models.items():
-                if [(a.bounds, a.values) for a in model.axes] != [
-                    (a.bounds, a.values) for a in experiment.domain
-                ]:
-                    raise InputError(f"{files[name]} was fitted on other axes than those of {request.source}")
+            places = {name: _places(model, files[name], experiment) for name, model in models.items()}
             with Progress("eval", plan, evaluator, request.quiet), evaluator:
-                sample = experiment.domain.sample(generator(experiment.config.seed, 4), count)
-                clean = evaluator(sample)
+                samples: dict[bytes, Array] = {}
                 scores = {
-                    name: _on_function(model, experiment, sample, clean, budget)
+                    name: _on_function(model, places[name], experiment, samples, count, budget)
                     for name, model in models.items()
                 }
     # The config's bounds were set for one method, so they are held only against a model named outright.
-    missed = [
-        f"expected {key} at most {bound:g}, but for {name} it is {row[key]:.4g}"
-        for key, bound in experiment.config.expect.items()
-        for name, row in scores.items()
-        if model_file and row.get(key) is not None and not row[key] <= bound
-    ]
+    gates = {key: bound for key, bound in experiment.config.expect.items() if model_file and key in GATES}
+    first = next(iter(scores.values()))
+    missed = missed_expectations(gates, {"holdout_error": first.get("table_error"), **first})
     counts = (
         {"new_evaluations": evaluator.counts.new, "failed_evaluations": evaluator.counts.failed}
         if evaluator
@@ -83,32 +73,69 @@ def score(request: Request, model_file: Path | None, points: int | None) -> int:
     }
     with replacing(experiment.folder / "eval" / "summary.json") as stream:
         stream.write(strict_json(summary))
-    if request.as_json:
-        print(strict_json(summary), end="")
-    elif not request.quiet:
-        print(printable(_in_words(scores)))
-    for complaint in missed:
-        say(f"ttfit: {complaint}")
+    announce(request, summary, _in_words(scores))
     return MISSED if missed else 0
 
 
+def _allowance(experiment: Experiment, points: int | None, models: int) -> tuple[int, int]:
+    """How many random points to take, and the budget of each model's cross."""
+    count, budget = COSTLY if experiment.simulated else CHEAP
+    if points is not None:
+        count = limits.whole_number("--points", points, 2, 10**7)
+        return count, 5 * count if experiment.simulated else max(5 * count, budget)
+    if experiment.simulated and (most := experiment.config.budget):
+        count = min(count, most)
+        budget = min(budget, (most - count) // models)
+    return count, budget
+
+
+def _places(model: Model, file: Path, experiment: Experiment) -> list[int]:
+    """For each axis of the config, the model's: by name, or else by position. It may lack some categories."""
+    domain, own = experiment.domain, model.axes
+    by_name = sorted(own.names) == sorted(domain.names)
+    places = [own.names.index(name) for name in domain.names] if by_name else list(range(len(own)))
+    if len(own) != len(domain) or not all(
+        set(own[k].values or [None]) <= set(axis.values or ())
+        if axis.categorical
+        else (own[k].bounds, own[k].values) == (axis.bounds, axis.values)
+        for k, axis in zip(places, domain)
+    ):
+        raise InputError(f"{file} was fitted on other axes than those of {experiment.request.source}")
+    return places
+
+
 def _on_function(
-    model: Model, experiment: Experiment, sample: Array, clean: Array, budget: int
+    model: Model,
+    places: list[int],
+    experiment: Experiment,
+    samples: dict[bytes, Array],
+    count: int,
+    budget: int,
 ) -> dict[str, Any]:
-    assert experiment.evaluator is not None
-    predicted = model.evaluate(sample)
+    """`samples` keeps the function's values at random points, which models on the same axes share."""
+    evaluator = experiment.evaluator
+    assert evaluator is not None
+
+    def in_config(coordinates: Array) -> Array:
+        return experiment.domain.encode(model.axes.decode(coordinates)[:, places])
+
+    own = model.axes.sample(generator(experiment.config.seed, 4), count)
+    sample, predicted = in_config(own), model.evaluate(own)
+    if (key := sample.tobytes()) not in samples:
+        samples[key] = evaluator(sample)
+    clean = samples[key]
     observed = sampled_error(experiment.noisy(sample, clean) - predicted)
     if not observed.value >= 0:
         raise TTFitError(f"the function failed at all of {len(sample)} points")
-    sampled, exact = sampled_error(clean - predicted), experiment.exact()
+    sampled = sampled_error(clean - predicted)
     row: dict[str, Any] = {"max_rank": max(model.ranks), "holdout_error": observed.value}
     row |= {"sampled_error": sampled.value, "standard_error": sampled.standard_error}
     row |= {"cross_error": None, "cross_unexplained": None}
     with suppress(InputError):  # the budget is too small for even a cross of rank one
         row["cross_error"], row["cross_unexplained"] = error_by_cross(
-            model, experiment.evaluator, budget, generator(experiment.config.seed, 5)
+            model, lambda points: evaluator(in_config(points)), budget, generator(experiment.config.seed, 5)
         )
-    row["exact_error"] = exact_error(model, exact) if exact and exact.order == model.order else None
+    row["exact_error"] = experiment.exact_error(model)
     known = experiment.builtin or experiment.config.noise
     row["true_error"] = (
         row["exact_error"] if row["exact_error"] is not None else sampled.value if known else None

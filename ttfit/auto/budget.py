@@ -90,21 +90,17 @@ class BudgetFit:
         held = HeldOut.of(self._regression, new)
         # A jump is never placed exactly, however well random points are predicted.
         jumps = any(knot.jump for features in self._regression.features for knot in features.knots)
-        suspects = len(self._sample) < 3_000 and not self._regression.weights(self._sample).all()
+        sound = self._regression.weights(self._sample) > 0
+        suspects = len(self._sample) < 3_000 and not sound.all()
         trusted = not suspects and (self.tolerance.requested or not jumps)
-        return held if trusted and self._good_enough(held) else None
+        checks = held, held.or_overlooked(self._regression, self._sample[sound])
+        return held if trusted and all(map(self._good_enough, checks)) else None
 
     def _look_around_outliers(self) -> None:
         """Two close neighbours show whether an outlier is an accident or a narrow feature."""
-        continuous = np.array([axis.continuous for axis in self.domain])
         suspects = self._sample.coordinates[self._regression.weights(self._sample) == 0][-4:]
-        if continuous.any() and 0 < 20 * len(suspects) <= self.meter.left:
-            points = np.repeat(suspects, 2, axis=0)
-            for k in np.flatnonzero(continuous):
-                axis = self.domain[k]
-                points[:, k] = axis.from_unit(
-                    axis.to_unit(points[:, k]) + 0.01 * self._probe_rng.normal(size=len(points))
-                )
+        if self.domain.any_continuous and 0 < 20 * len(suspects) <= self.meter.left:
+            points = self.domain.jittered(np.repeat(suspects, 2, axis=0), 0.01, self._probe_rng)
             self._record(points, self.meter(points), np.full(len(points), -1))
 
     def _record(self, points: Array, values: Array, folds: Array) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from ttfit.auto.blend import as_model, simplified, summed
 from ttfit.auto.data import Data
 from ttfit.auto.features import Features
-from ttfit.auto.regression import Regression, Sample
+from ttfit.auto.regression import MOST_HIDING, Regression, Sample
 from ttfit.auto.restart import restart_record
 from ttfit.auto.sparse import fit_sparse
 from ttfit.model.model import Model
@@ -48,6 +48,16 @@ class HeldOut:
             return cls(*[np.empty(0)] * 4)
         variances = regression.blend.variance(regression.at(sample.coordinates[:2_000]))
         return cls(sample.values, regression.predict(sample.coordinates), sample.weights, variances)
+
+    def or_overlooked(self, regression: Regression, sound: Sample) -> "HeldOut":
+        """These values; or all `sound` ones, if those show a feature that these and the fit both missed."""
+        everywhere = replace(
+            self,
+            observed=sound.values,
+            predicted=regression.predict(sound.coordinates),
+            weights=sound.weights,
+        )
+        return everywhere if everywhere.error > 10 * self.error + PRECISION * rms(sound.values) else self
 
     def __add__(self, other: "HeldOut") -> "HeldOut":
         return HeldOut(*map(np.concatenate, zip(vars(self).values(), vars(other).values())))
@@ -105,7 +115,23 @@ def final_fit(
         held += HeldOut.of(start.refitted(sample[folds != fold], allowed / 3, fresh), sample[folds == fold])
     if np.mean(folds == 0) < 0.03 and not small:
         return first, held  # so few more values are not worth another fit
-    return first.refitted(sample, allowed / 2, fresh and small, wary=False), held
+    last = first.refitted(sample, allowed / 2, fresh and small, wary=False)
+    held = held.or_overlooked(first, sample[last.weights(sample) > 0]) if len(sample) < MOST_HIDING else held
+    return (first if _swings(last, first, sample, held.error) else last), held
+
+
+def _swings(last: Regression, checked: Regression, sample: Sample, error: float) -> bool:
+    """Whether the last fit, which nothing checks, strays far more between the points than `checked` does.
+
+    Polynomials of high degree can match every value of a narrow feature, and be wild right beside them.
+    """
+    rng = np.random.default_rng(len(sample))
+    points = last.domain.jittered(sample.coordinates[rng.integers(len(sample), size=4_000)], 0.05, rng)
+    strays = [
+        rms(values - np.clip(values, sample.values.min(), sample.values.max()))
+        for values in (last.predict(points), checked.predict(points))
+    ]
+    return strays[0] > 2 * strays[1] + error
 
 
 def reaches_goal(residuals: Array, observed: Array, target: float) -> bool:

@@ -63,6 +63,16 @@ class Domain(tuple[Axis, ...]):
         """Coordinates (count, d) drawn from the axes' own measures."""
         return self.quantiles(rng.random((count, len(self))))
 
+    def jittered(self, coordinates: Array, size: float, rng: np.random.Generator) -> Array:
+        """The points moved at random along continuous axes, by about `size` in unit coordinates."""
+        points = coordinates.copy()
+        for k, axis in enumerate(self):
+            if axis.continuous:
+                points[:, k] = axis.from_unit(
+                    axis.to_unit(points[:, k]) + size * rng.normal(size=len(points))
+                )
+        return points
+
     def units(self, coordinates: Array) -> Array:
         """The unit coordinates of points (m, d), as (d, m)."""
         out = np.empty(coordinates.shape[::-1])

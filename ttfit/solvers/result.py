@@ -7,6 +7,8 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from ttfit.errors import PoorFitWarning
 from ttfit.model.model import Model
 from ttfit.tensor.linalg import Array
@@ -132,7 +134,7 @@ class Fit:
     missed: bool
     seconds: float
     history: tuple[Step, ...] = field(repr=False)
-    outliers: Array | None = field(default=None, repr=False)
+    outliers: Array = field(repr=False)
     new_evaluations: int = 0
     failed_evaluations: int = 0
 
@@ -208,5 +210,5 @@ def conclude(last: Step, history: list[Step], stop: Stop) -> Fit:
         missed=stop.missed,
         seconds=last.seconds,
         history=tuple(history),
-        outliers=stop.outliers,
+        outliers=np.empty((0, len(last.model.axes))) if stop.outliers is None else stop.outliers,
     )

@@ -1,7 +1,10 @@
 """A dense array in a .npy file, as a function of its indices."""
 
+from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +17,9 @@ from ttfit.tensor.linalg import Array
 class DenseArray:
     """The file is mapped, not read, so a cross touches only the entries that it needs."""
 
-    def __init__(self, path: Path, domain: Domain | None = None) -> None:
+    def __init__(self, path: Path, domain: Domain | None = None, listed: Sequence[Any] = ()) -> None:
+        """`listed` has each axis's values, if it has any, in the array's order; axes keep numbers sorted."""
+        self._path, self._listed = path.resolve(), listed
         try:
             self._array = np.lib.format.open_memmap(path, mode="r")
         except (OSError, ValueError, SyntaxError, TokenError) as error:
@@ -25,8 +30,20 @@ class DenseArray:
         self.axes = domain or Domain(Axis(range=(0, size - 1), points=size) for size in shape)
         if (nodes := tuple(len(axis.nodes) for axis in self.axes)) != shape:
             raise InputError(f"{path} has shape {shape}, but the grid has {nodes} nodes", "grid")
+        self._written = path.stat().st_mtime_ns
+        self._places = [
+            np.argsort(values) if values and not axis.categorical else np.arange(size)
+            for axis, size, values in zip_longest(self.axes, shape, listed)
+        ]
 
-    def __call__(self, coordinates: Array) -> Array:
-        indices = [np.searchsorted(axis.nodes, column) for axis, column in zip(self.axes, coordinates.T)]
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Workers map the file themselves, and the store sees when it was written."""
+        return DenseArray, (self._path, self.axes, self._listed), {"_written": self._written}
+
+    def __call__(self, points: Array) -> Array:
+        indices = [
+            places[np.searchsorted(axis.nodes, column)]
+            for axis, places, column in zip(self.axes, self._places, self.axes.encode(points).T)
+        ]
         values = np.asarray(self._array[tuple(indices)], dtype=float)
         return np.where(np.isfinite(values), values, np.nan)

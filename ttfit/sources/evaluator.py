@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -19,7 +20,7 @@ from ttfit import limits
 from ttfit.errors import InputError, TTFitError
 from ttfit.model.domain import Domain
 from ttfit.sources.batch import Batch
-from ttfit.sources.identity import fingerprint
+from ttfit.sources.identity import Scripts, fingerprint
 from ttfit.sources.pool import Pool, resolved
 from ttfit.sources.simulators import Command, PythonFunction, PythonSource, Simulator
 from ttfit.sources.store import Ledger, Store
@@ -67,7 +68,7 @@ class Evaluator:
         version: object = None,
     ) -> None:
         self.simulator = _as_simulator(function, domain, vectorized)
-        if timeout is not None and not 0 < timeout < 1e6:
+        if timeout is not None and not (isinstance(timeout, Real) and 0 < float(timeout) < 1e6):
             raise InputError(f"timeout must be a positive number of seconds below a million, not {timeout!r}")
         self._workers = limits.whole_number("workers", workers, 1, limits.WORKERS)
         self._pool = Pool(self.simulator, self._workers, executor, timeout)
@@ -82,6 +83,7 @@ class Evaluator:
         self.counts = Counts()
         self.on_progress: Callable[[], None] = lambda: None
         self.last_error: str | None = None
+        self._scripts = Scripts(self.simulator)
         self._call_size = 2
         self._succeeded, self._resumed, self._first_failures = False, False, 0
         self._given_up: set[bytes] = set()
@@ -155,7 +157,7 @@ class Evaluator:
         points, whole = self._domain.decode(coordinates), None
         if self._direct and self.simulator.vectorized:
             # A cross makes many small calls, so the usual case skips the bookkeeping below.
-            whole = self._pool.here(points)
+            whole = self._pool.here(points.copy())  # the function may change its argument
             if np.isfinite(whole.values).all():
                 self._succeeded = True
                 self.counts.new += len(points)
@@ -170,7 +172,12 @@ class Evaluator:
             finished.put(future)
         try:
             while pending or batch.remaining:
-                while batch.remaining and len(pending) < self._capacity():
+                if (edited := self._scripts.edited()) and not pending:
+                    raise TTFitError(
+                        f"{edited} changed during the run, which would mix the values of two simulators."
+                        " Change it back to go on with those so far, or run again to start with the new one"
+                    )
+                while batch.remaining and len(pending) < self._capacity() and not edited:
                     rows = batch.take(self._task_size(len(coordinates)))
                     future = self._pool.submit(
                         points[rows] if self.simulator.vectorized else points[rows].tolist()
@@ -212,7 +219,7 @@ class Evaluator:
         fatal = [
             future
             for future in arrived
-            if not future.cancelled() and isinstance(future.exception(), InputError | BrokenExecutor)
+            if not future.cancelled() and isinstance(future.exception(), TTFitError | BrokenExecutor)
         ]
         results = [
             (pending[future], _outcome(future, pending[future])) for future in arrived if future not in fatal
@@ -222,7 +229,7 @@ class Evaluator:
         for future in arrived:
             del pending[future]
         for error in (future.exception() for future in fatal):
-            raise error if isinstance(error, InputError) else TTFitError(f"the executor broke down: {error}")
+            raise error if isinstance(error, TTFitError) else TTFitError(f"the executor broke down: {error}")
         for rows, outcome in results:
             values = np.asarray(outcome.values, dtype=float)
             good = np.isfinite(values)

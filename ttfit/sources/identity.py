@@ -19,6 +19,7 @@ from typing import Any
 
 from ttfit.sources.simulators import Command, PythonFunction, PythonSource, Simulator
 
+SCRIPT_SUFFIXES = (".py", ".sh", ".r", ".jl", ".m", ".pl", ".exe")
 _INSTALLED = tuple({sysconfig.get_path(kind) for kind in ("stdlib", "platstdlib", "purelib", "platlib")})
 
 
@@ -34,9 +35,35 @@ def fingerprint(simulator: Simulator, names: Sequence[str], version: object) -> 
         digest.update(simulator.target.encode())
         files = list(_source_files(simulator))
     for file in files:
-        with open(file, "rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
+        digest.update(_content(file))
     return digest.hexdigest()
+
+
+def _content(file: Path) -> bytes:
+    with open(file, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()
+
+
+class Scripts:
+    """The programs and scripts of a command. Each call reads them anew, so an edit would mix values."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        files = _command_files(simulator) if isinstance(simulator, Command) else ()
+        self._known = {
+            file: (file.stat().st_mtime_ns, _content(file))
+            for file in files
+            if file.suffix.lower() in SCRIPT_SUFFIXES or (not file.suffix and os.access(file, os.X_OK))
+        }
+
+    def edited(self) -> Path | None:
+        for file, (written, content) in self._known.items():
+            try:
+                if (now := file.stat().st_mtime_ns) != written and _content(file) != content:
+                    return file
+            except OSError:
+                return file
+            self._known[file] = now, content
+        return None
 
 
 def _source_files(source: PythonSource) -> Iterator[Path]:
@@ -61,7 +88,7 @@ def _command_files(command: Command) -> Iterator[Path]:
         yield Path(program)
     for before, word in zip(["", *words], words):
         if before == "-m" and all(map(str.isidentifier, word.split("."))):
-            yield from _module_files(word, command.folder)
+            yield from _module_files(f"{word}.__main__", command.folder)
         # A file may be a word, the value of --option=, or part of a line for a shell.
         for text in dict.fromkeys([word, word.partition("=")[2], *word.split()]):
             if len(text) < 1_000 and len(Path(text).name) < 200 and (file := command.folder / text).is_file():
@@ -129,7 +156,9 @@ class _ByContent(pickle.Pickler):
         return hashlib.sha256(stream.getvalue()).digest()
 
     def reducer_override(self, item: Any) -> Any:
-        if hasattr(type(item), "__wrapped__") or "__wrapped__" in getattr(item, "__dict__", ()):
+        wraps = hasattr(type(item), "__wrapped__") or "__wrapped__" in getattr(item, "__dict__", ())
+        # A library's cache or compiler adds nothing; a method's object and the user's own wrapper do.
+        if wraps and _is_installed(type(item)) and not isinstance(item, types.MethodType):
             return tuple, ([item.__wrapped__],)
         if isinstance(item, cached_property | property | staticmethod | classmethod):
             return tuple, ([getattr(item, name, None) for name in ("func", "fget", "__func__")],)
@@ -165,7 +194,16 @@ def _parts(item: Any) -> list[Any]:
             return captured
         used = [item.__globals__[name] for name in _names(item.__code__) if name in item.__globals__]
         imported = [path.read_bytes() for path in _imported_inside(item.__code__)]
-        return [item.__code__, item.__defaults__, item.__kwdefaults__, *captured, *used, *imported]
+        attributes = [pair for pair in vars(item).items() if not pair[0].startswith("__")]
+        return [
+            item.__code__,
+            item.__defaults__,
+            item.__kwdefaults__,
+            *captured,
+            *used,
+            *imported,
+            *attributes,
+        ]
     if _is_installed(item):
         return []
     members = [

@@ -22,6 +22,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from ttfit import limits
 from ttfit.errors import InputError, suggestion
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
@@ -47,7 +48,13 @@ class PythonFunction:
         """Lambdas and closures reach other processes too."""
         import cloudpickle
 
-        return _unpickled, (cloudpickle.dumps(self.function), self.vectorized, self.names)
+        try:
+            return _unpickled, (cloudpickle.dumps(self.function), self.vectorized, self.names)
+        except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"{self} cannot be sent to another process ({error}); leave out workers and timeout,"
+                " or create that object inside the function"
+            ) from error
 
     def run(self, points: Any) -> Any:
         import numpy as np
@@ -63,6 +70,9 @@ class PythonFunction:
             value = self.function(
                 np.array(point, dtype=object if any(isinstance(x, str) for x in point) else float)
             )
+        # A power of a negative number, or a word such as "diverged", is this point's failure.
+        if isinstance(value, complex | str) and parse_number(str(value)) is None:
+            raise Failure(f"{self} must return a real number, not {value!r:.80}")
         return _numbers(math.nan if value is None else value, 1, f"{self}, given one point,")
 
 
@@ -158,6 +168,10 @@ class Command:
     batch: int | None = None
     names: Sequence[str] = ()
     vectorized = False
+
+    def __post_init__(self) -> None:
+        if self.batch not in (None, False, True):
+            limits.whole_number("batch", self.batch, 1, limits.EVALUATIONS)
 
     def __str__(self) -> str:
         return self.line if isinstance(self.line, str) else shlex.join(self.line)

@@ -48,12 +48,10 @@ class Store:
         try:
             self._open(create)
         except BaseException:
-            self.close()
+            self._database.close()
             raise
 
     def _open(self, create: bool) -> None:
-        with self._explained():
-            self._database.execute("PRAGMA journal_mode = PERSIST")
         with self.transaction("IMMEDIATE" if create else "DEFERRED") as database:
             if create and not database.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
                 for statement in _SCHEMA:
@@ -66,6 +64,8 @@ class Store:
                 )
             if (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise sqlite3.DatabaseError(" ".join(verdict.split()))
+        with self._explained():
+            self._database.execute("PRAGMA journal_mode = PERSIST")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -18,7 +18,7 @@ import traceback
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NamedTuple
 
-from ttfit.errors import InputError
+from ttfit.errors import InputError, TTFitError
 from ttfit.sources.simulators import Failure, PythonSource, Simulator
 
 ERROR_TAIL = 2_000
@@ -91,7 +91,10 @@ class Worker:
             if self._closed:
                 return failed(points, 0.0, "cancelled")
             if fresh := self._process is None:
-                self._start()
+                try:
+                    self._start()
+                except OSError as cause:
+                    raise TTFitError(f"cannot start a worker process: {cause}; try fewer workers") from cause
         self._log.truncate(0)
         try:
             if fresh:

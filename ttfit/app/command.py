@@ -1,0 +1,65 @@
+"""What every command on an experiment does: open it, show its plan, and report how it ended."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from ttfit.app.experiment import Experiment, Request
+from ttfit.app.terminal import printable, say
+from ttfit.errors import InputError
+from ttfit.files import strict_json
+from ttfit.solvers.result import Plan
+from ttfit.sources.pool import dask_executor
+
+MISSED, INTERRUPTED = 3, 130
+
+
+@contextmanager
+def opened(request: Request) -> Iterator[Experiment]:
+    with dask_executor(request.dask) if request.dask and not request.dry_run else nullcontext() as executor:
+        yield Experiment(request, executor)
+
+
+def require_writable(folder: Path) -> None:
+    """Find out before paying for evaluations that their results could not be saved."""
+    existing = next(
+        place for place in (folder.absolute(), *folder.absolute().parents) if os.path.exists(place)
+    )
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise InputError(f"cannot write results to {folder}: {existing} is not a writable folder")
+
+
+def show_plan(plan: Plan, request: Request) -> int:
+    if request.as_json:
+        print(
+            strict_json(
+                {"evaluations": plan.evaluations, "exact": plan.exact, "memory_bytes": int(plan.memory)}
+            ),
+            end="",
+        )
+    else:
+        print(
+            f"evaluations: {'' if plan.exact else 'about '}{plan.evaluations:,}\n"
+            f"memory: about {plan.memory / 1e6:,.0f} MB"
+        )
+    return 0
+
+
+def missed_expectations(expect: Mapping[str, float], found: Mapping[str, Any]) -> list[str]:
+    """A sentence for each bound that is exceeded, or whose field is unknown."""
+    return [
+        f"expected {key} at most {bound:g}, but it is {'unknown' if value is None else format(value, '.4g')}"
+        for key, bound in expect.items()
+        if (value := found.get(key)) is None or not value <= bound
+    ]
+
+
+def announce(request: Request, summary: dict[str, Any], words: str, complaints: Sequence[str] = ()) -> None:
+    if request.as_json:
+        print(strict_json(summary), end="")
+    elif not request.quiet:
+        print(printable(words))
+    for complaint in [*complaints, *summary["missed_expectations"]]:
+        say(f"ttfit: {complaint}")
