@@ -1,4 +1,4 @@
-"""Every public function at a given size. python -m benchmarks.sizes JOB SIZE times one, on 1 and 2 threads."""
+"""Every public function at any size. `python -m benchmarks.sizes JOB SIZE` times one on 1 and 2 threads."""
 
 import sys
 import time
@@ -170,7 +170,7 @@ JOBS: dict[str, tuple[Callable[[Size], Task], list[str]]] = {
 
 
 def alternately(run: Callable[[int], float]) -> list[float]:
-    """The least seconds of `run` on one thread and on two. They take turns, since the machine's speed drifts."""
+    """The least seconds of `run` on one thread and on two. They take turns, as machines' speeds drift."""
     began, times = time.perf_counter(), []
     while len(times) < 2 or (len(times) < 30 and time.perf_counter() - began < 3):
         times.append([run(threads) for threads in (1, 2)])

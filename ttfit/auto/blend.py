@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +64,14 @@ class Blend:
         kept = np.flatnonzero(weights >= min(LEAST_WEIGHT, weights.max()))
         return cls([members[i] for i in kept], weights[kept] / weights[kept].sum(), order)
 
+    @classmethod
+    def mean(cls, blends: Sequence["Blend"], data: Data) -> "Blend":
+        """In the order of the first."""
+        members = [Candidate.of(data, *member.parts) for blend in blends for member in blend.members]
+        return cls(
+            members, np.concatenate([blend.weights for blend in blends]) / len(blends), blends[0].order
+        )
+
     @property
     def residuals(self) -> Array:
         return self.weights @ np.array([member.residuals for member in self.members])
@@ -102,15 +111,15 @@ class Blend:
         )
 
 
-def can_reorder(part: Shrunk) -> bool:
-    return entry_count([core.shape[1] for core in part.cores]) <= MOST_REORDERED
+def can_reorder(part: Shrunk, most: int = MOST_REORDERED) -> bool:
+    return entry_count([core.shape[1] for core in part.cores]) <= most
 
 
 def _in_order(part: Shrunk, order: list[int]) -> TensorTrain:
     train = TensorTrain(part.cores)
     if list(part.order) == order:
         return train
-    return tt_svd(train.full().transpose([list(part.order).index(axis) for axis in order]))
+    return tt_svd(train.full().transpose([list(part.order).index(axis) for axis in order]), rtol=1e-13)
 
 
 def resized(core: Array, size: int) -> Array:
@@ -123,7 +132,8 @@ def resized(core: Array, size: int) -> Array:
 def summed(trains: Sequence[TensorTrain]) -> TensorTrain:
     sizes = np.max([train.shape for train in trains], axis=0)
     padded = [TensorTrain(map(resized, train.cores, sizes)) for train in trains]
-    return sum(padded[1:], padded[0])
+    # Rounding on the way keeps the sum of many trains small.
+    return reduce(lambda total, train: (total.round() if max(total.ranks) > 32 else total) + train, padded)
 
 
 def simplified(train: TensorTrain, tolerance: float) -> TensorTrain:

@@ -73,7 +73,7 @@ class DataFit:
             yield step_of(earlier, part[~held], HeldOut.of(earlier, part[held]), size)
             fresh, size = size < FIRST_ROWS, 8 * size
         regression, held_out = final_fit(
-            self._earlier, earlier, sample, folds, self._allowed(len(sample)), fresh
+            self._earlier, earlier, sample, folds, self._allowed(len(sample)), fresh, average=True
         )
         step, stop = finish(regression, sample, held_out, len(sample), self.rng)
         assert step.model is not None

@@ -1,11 +1,12 @@
 """From scattered values to a model: the search, inside the loops that settle noise model and bases."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ttfit.auto.blend import Blend, as_model, simplified
+from ttfit.auto.blend import Blend, as_model, can_reorder, simplified
 from ttfit.auto.data import Data
 from ttfit.auto.features import Features
 from ttfit.auto.growth import Effort
@@ -18,6 +19,10 @@ from ttfit.tensor.linalg import Array, rms
 
 # A model with this many degrees of freedom a value leaves residuals that are largely its own errors.
 FLEXIBLE = 0.08
+# A fit whose score is worse by less than this is worth averaging in.
+COMPARABLE = 1.0
+# Trains are reordered for that just once, so they may be larger than in the search.
+MOST_AVERAGED = 1_000_000
 WARY_ROUNDS = 3
 KNOT_ROUNDS = 3
 # Among more values than this, no model can afford to bend to one of them.
@@ -50,6 +55,7 @@ class Regression:
     noise: NoiseModel = NoiseModel()  # noqa: RUF009  (a tuple)
     blend: Blend | None = None
     model_error: float = 0.0  # what the noise leaves in the model, scaled
+    score: float = np.inf
     promise: float | None = None  # the scaled error of the caller's start, which a refit should about match
 
     @classmethod
@@ -104,7 +110,31 @@ class Regression:
         if promise is not None and not fresh and variance > (2 * promise) ** 2 + 1e-26:
             # The start did not suit this function. From here on, every refit tries other starts too.
             return replace(self, promise=0.0).refitted(sample, allowed, True, wary, final)
-        return Regression(self.domain, data.features, start, scale, work.trusting()[0], blend, error, promise)
+        score = data.score(blend.residuals, blend.freedom)
+        return Regression(
+            self.domain, data.features, start, scale, work.trusting()[0], blend, error, score, promise
+        )
+
+    def averaged(self, others: Sequence["Regression"], sample: Sample) -> "Regression":
+        """The mean with those fits of parts of the sample that are about as good, and can join one train.
+
+        On few values a search's choices are largely luck, and the mean of several is better than any one.
+        """
+        assert self.blend is not None
+        blends = [
+            other.blend
+            for other in others
+            if other.blend is not None
+            and other.score < self.score + COMPARABLE
+            and [(f.knots, other.scale) for f in other.features]
+            == [(f.knots, self.scale) for f in self.features]
+            and all(
+                list(part.order) == self.blend.order or can_reorder(part, MOST_AVERAGED)
+                for part in other.blend.trains
+            )
+        ]
+        data = self.at(sample.coordinates).having(sample.values / self.scale)
+        return replace(self, blend=Blend.mean([self.blend, *blends], data))
 
 
 class _Refit:

@@ -21,6 +21,7 @@ from ttfit.tensor.train import TensorTrain
 FOLDS = 10
 # Up to this size, more folds and a last search afresh are cheap, and they matter most.
 SMALL_SAMPLE = 1_500
+FAILED_SEARCH = 2.0
 # Selection makes posterior variances too small. This factor gave nominal coverage on the benchmark families.
 UNDERSTATEMENT = 1.6
 
@@ -97,41 +98,57 @@ def step_of(regression: Regression, sample: Sample, held: HeldOut, evaluations: 
 
 
 def final_fit(
-    origin: Regression, earlier: Regression, sample: Sample, folds: Array, allowed: float, fresh: bool
+    origin: Regression,
+    earlier: Regression,
+    sample: Sample,
+    folds: Array,
+    allowed: float,
+    fresh: bool,
+    average: bool = False,
 ) -> tuple[Regression, HeldOut]:
     """Fit without fold 0 and score on it, go on to other folds while the score is unsure, then fit all.
 
     `earlier` must not have seen fold 0, and `origin` none of the sample. A fold of -1 is never held out.
+    With `average`, a small sample gets the mean of all these fits.
     """
     if not folds.any():
         folds = folds - 1  # a single point cannot be spared
     first = earlier.refitted(sample[folds != 0], allowed, fresh)
     held = HeldOut.of(first, sample[folds == 0])
-    small = len(sample) <= SMALL_SAMPLE
+    small, checked = len(sample) <= SMALL_SAMPLE, [first]
     for fold in range(1, min(FOLDS, 1 + 2 * SMALL_SAMPLE // len(sample) * small)):
         if held.settled or not 0 < np.count_nonzero(folds == fold) < len(folds):
             break
-        start = Regression.blank(earlier.domain, first.start.order) if fresh else origin
-        held += HeldOut.of(start.refitted(sample[folds != fold], allowed / 3, fresh), sample[folds == fold])
+        start = (
+            replace(Regression.blank(first.domain, first.start.order), scale=first.scale) if fresh else origin
+        )
+        other = start.refitted(sample[folds != fold], allowed / 3, fresh)
+        # A short search that missed what `first` found says nothing about the model, which goes on from that.
+        if other.score < first.score + FAILED_SEARCH:
+            checked.append(other)
+            held += HeldOut.of(other, sample[folds == fold])
     if np.mean(folds == 0) < 0.03 and not small:
         return first, held  # so few more values are not worth another fit
     last = first.refitted(sample, allowed / 2, fresh and small, wary=False)
     held = held.or_overlooked(first, sample[last.weights(sample) > 0]) if len(sample) < MOST_HIDING else held
-    return (first if _swings(last, first, sample, held.error) else last), held
+    return _combined([last, *checked], sample, held.error, average and small), held
 
 
-def _swings(last: Regression, checked: Regression, sample: Sample, error: float) -> bool:
-    """Whether the last fit, which nothing checks, strays far more between the points than `checked` does.
+def _combined(fits: list[Regression], sample: Sample, error: float, average: bool) -> Regression:
+    """The first of the fits that does not swing between the points, or its mean with the other such fits.
 
     Polynomials of high degree can match every value of a narrow feature, and be wild right beside them.
     """
     rng = np.random.default_rng(len(sample))
-    points = last.domain.jittered(sample.coordinates[rng.integers(len(sample), size=4_000)], 0.05, rng)
+    points = fits[0].domain.jittered(sample.coordinates[rng.integers(len(sample), size=4_000)], 0.05, rng)
     strays = [
         rms(values - np.clip(values, sample.values.min(), sample.values.max()))
-        for values in (last.predict(points), checked.predict(points))
+        for values in (fit.predict(points) for fit in fits)
     ]
-    return strays[0] > 2 * strays[1] + error
+    best, *others = (
+        fit for fit, stray in zip(fits, strays) if stray <= 2 * min(strays) + np.nan_to_num(error)
+    )
+    return best.averaged(others, sample) if average and others else best
 
 
 def reaches_goal(residuals: Array, observed: Array, target: float) -> bool:
