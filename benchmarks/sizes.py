@@ -67,7 +67,12 @@ def rosenbrock(size: Size) -> tuple[Callable[[Array], Array], list[ttfit.Axis]]:
 
 
 def cross(size: Size) -> Task:
-    return partial(ttfit.cross, model_of(size) if size.rank > 4 else wave, cube(*size[:2]))
+    train = train_of(*size[:3])
+
+    def entries(x: Array) -> Array:
+        return train.at(np.rint((x + 1) / 2 * (size.nodes - 1)).astype(int))
+
+    return partial(ttfit.cross, entries, cube(*size[:2]))
 
 
 def svd(size: Size) -> Task:
@@ -172,7 +177,7 @@ JOBS: dict[str, tuple[Callable[[Size], Task], list[str]]] = {
 def alternately(run: Callable[[int], float]) -> list[float]:
     """The least seconds of `run` on one thread and on two. They take turns, as machines' speeds drift."""
     began, times = time.perf_counter(), []
-    while len(times) < 2 or (len(times) < 30 and time.perf_counter() - began < 3):
+    while len(times) < 30 and time.perf_counter() - began < (3 if len(times) > 1 else 20):
         times.append([run(threads) for threads in (1, 2)])
     return np.min(times, axis=0).tolist()
 

@@ -1,5 +1,8 @@
 """The loops and shortcuts that large jobs take give what the plain formulas give."""
 
+import threading
+import weakref
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
@@ -76,11 +79,11 @@ def test_spread_nests_and_raises_the_first_error():
 
 def test_the_number_of_threads_changes_no_digit():
     function, found = noisy(ttfit.builtin("rosenbrock", 6), round=1), []
-    x = np.random.default_rng(0).uniform(-1, 1, (30_000, 3))
+    x = np.random.default_rng(0).uniform(-1, 1, (20_000, 3))
     for threads in (1, 3):
         with threadpool_limits(threads):
             fibers = ttfit.als(function, cube(6, 21, -2, 2), ranks=3, fibers=6_000)
-            rows = ttfit.fit_data(x, np.round(np.exp(x.prod(axis=1)), 1))
+            rows = ttfit.fit_data(x, noisy(lambda x: np.sin(x.sum(axis=1)), gaussian=0.1)(x))
         found.append([core.tobytes() for fit in (fibers, rows) for core in fit.model.train.cores])
     assert found[0] == found[1]
 
@@ -110,3 +113,15 @@ def test_a_long_table_with_decimal_commas_and_gaps_is_predicted_row_for_row(comm
         and rms(np.nan_to_num(predicted - x @ [1, -2])) < 1e-12
     )
     assert [rows[row][2] for row in (19_999, 20_000, 30_000, 30_001)] == ["n 0", "gap", "", "n 6"]
+
+
+def test_nested_spreads_keep_no_result_alive():
+    def inner(_):
+        references = [weakref.ref(array) for array in spread(np.ones, [1, 2])]
+        return [reference() for reference in references]
+
+    barrier = threading.Barrier(2)  # keeps both threads busy throughout
+    with threadpool_limits(2):
+        assert (
+            spread(lambda n: (barrier.wait(10), inner(n), barrier.wait(10))[1], range(2)) == [[None] * 2] * 2
+        )

@@ -51,6 +51,7 @@ def _narrowed(matrix: Array) -> Array:
     return matrix
 
 
+@serial_blas()
 def maxvol(matrix: ArrayLike, *, bound: float = 1.01) -> Array:
     """r rows of a tall (n, r) matrix that express every other row with coefficients within `bound`."""
     tall = _finite(matrix, "the matrix")
@@ -84,13 +85,16 @@ class Skeleton(NamedTuple):
     right: Array
 
 
+@serial_blas()
 def skeleton(matrix: ArrayLike, rank: int) -> Skeleton:
     """The skeleton decomposition, with rows and columns chosen by alternating maxvol."""
     dense = _finite(matrix, "the matrix")
     if dense.ndim != 2:
         raise InputError(f"a skeleton needs a matrix, not an array of shape {dense.shape}")
     rank = limits.whole_number("rank", rank, 1, min(dense.shape))
-    columns = scipy.linalg.qr(gauge.normalised(dense)[0], mode="r", pivoting=True)[1][:rank]
+    # Random mixtures of the rows span their leading space.
+    mixtures = np.random.default_rng(0).normal(size=(rank, len(dense))) @ gauge.normalised(dense)[0]
+    columns = maxvol(mixtures.T)
     for _ in range(3):
         rows = maxvol(dense[:, columns])
         columns = maxvol(dense[rows].T)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from operator import iadd
 from typing import Any, TypeVar
 
@@ -85,18 +85,18 @@ def spread(task: Callable[[Item], Result], items: Iterable[Item], worthwhile: bo
 
 def _shared(task: Callable[[Item], Result], items: list[Item], threads: int) -> list[Result]:
     """The caller works too, and waits only for helpers that have begun, so nesting cannot deadlock."""
-    waiting = list(range(len(items)))[::-1]
-    results: list[Any] = [None] * len(items)
+    waiting = [(number, partial(task, item)) for number, item in enumerate(items)][::-1]
+    results: dict[int, Result] = {}
     errors: dict[int, Exception] = {}
 
     def work() -> None:
         while not errors:
             try:
-                number = waiting.pop()
+                number, call = waiting.pop()
             except IndexError:
                 return
             try:
-                results[number] = task(items[number])
+                results[number] = call()
             except Exception as error:
                 errors[number] = error
 
@@ -111,11 +111,8 @@ def _shared(task: Callable[[Item], Result], items: list[Item], threads: int) -> 
                 helper.result()
     if errors:
         raise errors[min(errors)]
-    return results
-
-
-def together(*tasks: Callable[[], Any], worthwhile: bool = True) -> list[Any]:
-    return spread(lambda task: task(), tasks, worthwhile)
+    # A cancelled helper stays in a busy pool's queue, and must not keep the results alive there.
+    return [results.pop(number) for number in range(len(items))]
 
 
 def piece_count(seconds: float, overhead: float = 0.0) -> int:

@@ -117,10 +117,12 @@ class TensorTrain:
         points = along(np.atleast_2d(indices), axis, np.arange(self.shape[axis]))
         return self.at(points).reshape(-1, self.shape[axis])
 
+    @serial_blas()
     def full(self) -> Array:
         limits.require_memory("the dense tensor", 16 * entry_count(self.shape))
         return gauge.multiplied_out(self._cores).reshape(self.shape)
 
+    @serial_blas()
     def dot(self, other: "TensorTrain") -> float:
         """The sum of the products of entries."""
         self._require_same_shape(other)
@@ -147,6 +149,7 @@ class TensorTrain:
             factors, exponent = gauge.right_factors(self._cores)
         return gauge.times_power_of_two(abs(factors[0].item()), exponent - log2_divisor)
 
+    @serial_blas()
     def orthogonalize(self, centre: int = 0) -> "TensorTrain":
         """The same tensor with left-orthogonal cores before `centre` and right-orthogonal ones after."""
         centre = limits.whole_number("centre", centre, 0, len(self._cores) - 1)
