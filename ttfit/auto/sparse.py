@@ -1,8 +1,7 @@
 """A sparse polynomial: a few products of features, chosen by significance. It is exactly a train.
 
-Each round multiplies every *parent* (a chosen term less one of its variables, or a low feature) by every
-feature and correlates the product with the residual, which is one matrix product. The best candidates
-then go through exact stepwise regression. `significance.py` says what a term must show there.
+In each round `screening.py` offers candidates, which go through exact stepwise regression here.
+`significance.py` says what a term must show to be kept.
 """
 
 import math
@@ -15,13 +14,12 @@ from scipy.linalg import lapack, solve_triangular
 
 from ttfit.auto import significance
 from ttfit.auto.data import Data
+from ttfit.auto.screening import promising
 from ttfit.auto.terms import Term, TermRows
 from ttfit.tensor.linalg import EPSILON, Array, invert_positive, kept_rank, svd
 from ttfit.tensor.train import TensorTrain
 
 MOST_ROUNDS = 16
-MOST_VARIABLES = 6
-SCREENED_POINTS = 50_000
 # A term is dependent if no more than this share of its squared length lies outside the chosen ones.
 DEPENDENT = 1e-7
 # So many draws from the posterior give a rough variance, where that is cheaper than the exact one.
@@ -101,7 +99,7 @@ def fit_sparse(data: Data, start: Sequence[Term] = (), rounds: int = MOST_ROUNDS
         known = known + 1 if set(terms) <= before else 0
         if number == rounds or (number and known > (number == 1)) or len(terms) >= most:
             break
-        candidates = _screen(data, terms, residuals)
+        candidates = promising(data, terms, fitted.significance**2, residuals)
     # Solving once more for the residual recovers the digits that the normal equations lose.
     return _Stepwise(data, terms, coefficients, residuals, gram).run(len(terms), len(terms))
 
@@ -211,52 +209,3 @@ class _Stepwise:
             squares, int(kept.sum())
         )
         return Sparse([term for term, keep in zip(terms, kept) if keep], coefficients[kept], covariance)
-
-
-def _screen(data: Data, terms: list[Term], residuals: Array) -> list[Term]:
-    """The new terms that correlate most with the residual."""
-    dimensions = len(data.features)
-    used = [0] * dimensions
-    for axis, feature in {factor for term in terms for factor in term}:
-        used[axis] = max(used[axis], feature)
-    spare = 8 if dimensions <= 10 else 4 if dimensions <= 50 else 2
-    sizes = [
-        f.size if f.unordered else min(top + top // 2 + spare + 1, f.size)
-        for f, top in zip(data.features, used)
-    ]
-    factors = [(axis, feature) for axis, size in enumerate(sizes) for feature in range(1, size)]
-    if not factors:
-        return []
-    low = [((axis, j),) for axis, j in factors if j <= (2 if dimensions <= 50 else 1)]
-    relatives = [(*term[:i], *term[i + 1 :]) for term in terms for i in range(len(term) + 1)]
-    parents = [term for term in dict.fromkeys([(), *low, *relatives]) if len(term) < MOST_VARIABLES]
-    values = TermRows(data, [*parents, *((factor,) for factor in factors)])
-    pulls = (data.weights * residuals / math.sqrt(data.loss(residuals))).astype(np.float32)
-    # A few thousand points tell the lengths well enough.
-    step = max(min(len(pulls), SCREENED_POINTS) // 4_000, 1)
-    weights = (step * data.weights).astype(np.float32)
-
-    def products(part: slice) -> tuple[Array, Array]:
-        # Single precision is ample for ranking, and twice as fast.
-        rows, columns = np.split(values.at(part).astype(np.float32), [len(parents)])
-        lengths = rows[:, ::step] ** 2 @ (columns[:, ::step] ** 2 * weights[part][::step]).T
-        return rows @ (columns * pulls[part]).T, lengths
-
-    correlations, lengths = values.summed(products, len(factors), SCREENED_POINTS)
-    scores = correlations**2 / np.maximum(lengths, 1e-30)
-    axis_of = np.array([axis for axis, _ in factors])
-    for row, parent in zip(scores, parents):
-        for axis, _ in parent:
-            row[axis_of == axis] = 0
-    # Simple terms first: chance alone lifts some of the many complex ones.
-    scores -= 1.5 * np.array([len(parent) for parent in parents])[:, None] + 2 * np.log(
-        [j for _, j in factors]
-    )
-    wanted = 60 + 2 * dimensions + len(terms) // 2
-    found: dict[Term, None] = dict.fromkeys(terms)
-    best = np.argpartition(-scores, min(4 * wanted, scores.size - 1), axis=None)[: 4 * wanted]
-    for flat in best[np.argsort(-scores.flat[best])]:
-        parent, factor = parents[flat // len(factors)], factors[flat % len(factors)]
-        if len(found) < len(terms) + wanted and all(axis != factor[0] for axis, _ in parent):
-            found[tuple(sorted((*parent, factor)))] = None
-    return list(found)[len(terms) :]

@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Handing work to another thread pays from about this many seconds a piece.
-LEAST_PIECE = 3e-4
+LEAST_PIECE = 1.5e-4
 MOST_PIECES = 8
 
 _lock = threading.Lock()
@@ -118,7 +118,7 @@ def _shared(task: Callable[[Item], Result], items: list[Item], threads: int) -> 
 def piece_count(seconds: float, overhead: float = 0.0) -> int:
     """Into how many pieces to cut about so much work, if each piece adds `overhead` seconds to it."""
     count = 1 + (seconds > 2 * LEAST_PIECE + 2 * overhead)
-    while count < MOST_PIECES and seconds > 40 * count * (LEAST_PIECE + overhead):
+    while count < MOST_PIECES and seconds > 80 * count * (LEAST_PIECE + overhead):
         count *= 2
     return count
 
