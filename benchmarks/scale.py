@@ -15,6 +15,7 @@ from benchmarks.sizes import (
     Size,
     Task,
     alternately,
+    fibers_of,
     model_of,
     noisy_wave,
     points_of,
@@ -34,11 +35,11 @@ COMMANDS = {
     "`ttfit --help`": ("--help", ["tiny"]),
     "`ttfit svd`": ("svd c.yaml", ["tiny"]),
     "`ttfit cross`": ("cross c.yaml", without("10× data", "rank 40")),
-    "`ttfit als`": ("als c.yaml", without("rank 40")),
+    "`ttfit als`, 3 sweeps": ("als c.yaml --set sweeps=3", without("rank 40")),
     "`ttfit fit CONFIG`": ("fit c.yaml --set budget={budget}", without("rank 40")),
     "`ttfit eval`": ("eval c.yaml --model results/c/als/model.npz", without("10× data", "rank 40")),
     "`ttfit plot`": ("plot results/c --out c.png", ["tiny", "usual"]),
-    "`ttfit fit TABLE`": ("fit rows.csv --target y", ["tiny", "usual", "10× data"]),
+    "`ttfit fit TABLE`": ("fit rows.csv --target y --inputs {inputs}", ["tiny", "usual", "10× data"]),
     "`ttfit predict`": ("predict model.npz rows.csv", without()),
     "`ttfit analyze`": ("analyze model.npz", without("10× data")),
     "`ttfit export`": ("export store.sqlite", ["tiny", "usual", "10× data"]),
@@ -51,11 +52,11 @@ def cell(one: float, two: float, megabytes: float) -> str:
 
 
 def prepare(folder: Path, size: Size) -> None:
-    """A config, a table of 100,000 rows times the size's data, a model of its columns, and a store."""
-    (folder / "c.yaml").write_text(CONFIG.format(size, fibers=int(10_000 / size.dimensions * size.data)))
+    """A config, a table whose target depends on 8 of its columns, a model of them all, and a store."""
+    (folder / "c.yaml").write_text(CONFIG.format(size, fibers=fibers_of(size)))
     x = points_of(size, 40_000 if size.data < 1 else 100_000)
     header = ",".join([*(f"x{k + 1}" for k in range(size.dimensions)), "y"])
-    np.savetxt(folder / "rows.csv", np.c_[x, noisy_wave(x)], "%.6g", ",", header=header, comments="")
+    np.savetxt(folder / "rows.csv", np.c_[x, noisy_wave(x[:, :8])], "%.6g", ",", header=header, comments="")
     model = model_of(size)
     model.save(folder / "model.npz")
     ttfit.sampled_error(model, noisy_wave, points=len(x), store=folder / "store.sqlite")
@@ -65,7 +66,16 @@ def command_cells(label: str) -> Iterator[tuple[str, str]]:
     with TemporaryDirectory() as name:
         prepare(folder := Path(name), size := SIZES[label])
         for job, (line, labels) in COMMANDS.items():
-            arguments, peaks = [TTFIT, *line.format(budget=int(40_000 * size.data)).split()], []
+            arguments, peaks = (
+                [
+                    TTFIT,
+                    *line.format(
+                        budget=int(40_000 * size.data),
+                        inputs=",".join(map(str, range(1, min(size.dimensions, 8) + 1))),
+                    ).split(),
+                ],
+                [],
+            )
 
             def run(threads: int, arguments: list[str] = arguments, peaks: list[float] = peaks) -> float:
                 usage = process(arguments, folder, threads, keep_output=False)

@@ -66,6 +66,10 @@ def rosenbrock(size: Size) -> tuple[Callable[[Array], Array], list[ttfit.Axis]]:
     return rounded(ttfit.builtin("rosenbrock", size.dimensions)), cube(*size[:2], reach=2)
 
 
+def fibers_of(size: Size) -> int:
+    return max(int(500 * size.data), 10)
+
+
 def cross(size: Size) -> Task:
     train = train_of(*size[:3])
 
@@ -81,12 +85,11 @@ def svd(size: Size) -> Task:
     return partial(ttfit.svd, wave, cube(dimensions, size.nodes))
 
 
-def als(size: Size, sweeps: int | None = None, fibers: int | None = None) -> Task:
+def als(size: Size, sweeps: int | None = None) -> Task:
     if size.rank > 4:
         model = model_of(size._replace(dimensions=8, nodes=12))
         return partial(ttfit.als, model, model.axes, start=model, fibers=2_000, sweeps=1)
-    fibers = int((fibers or 10_000 / size.dimensions) * size.data)
-    return partial(ttfit.als, *rosenbrock(size), ranks=3, fibers=fibers, sweeps=sweeps)
+    return partial(ttfit.als, *rosenbrock(size), ranks=3, fibers=fibers_of(size), sweeps=sweeps)
 
 
 def fit(size: Size) -> Task:
@@ -159,7 +162,6 @@ JOBS: dict[str, tuple[Callable[[Size], Task], list[str]]] = {
     "`cross`": (cross, without("10× data")),
     "`als`, converged": (als, without("rank 40")),
     "`als`, 3 sweeps": (partial(als, sweeps=3), without()),
-    "the same, 500 fibers a dimension": (partial(als, sweeps=3, fibers=500), ["200 variables"]),
     "`fit`, Rosenbrock": (fit, without("rank 40")),
     "`fit`, a wave": (fit_wave, ["tiny", "usual", "10× data"]),
     "`fit_data`, a wave": (fit_data, ["tiny", "usual", "10× data"]),

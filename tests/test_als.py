@@ -185,3 +185,18 @@ def test_keeping_fewer_summaries_changes_no_sweep():
     for problem.stride in (1, 3):
         results.append(ttfit.TensorTrain(list(islice(sweeps(problem, train.cores), 3))[-1]).full())
     assert np.array_equal(*results)
+
+
+def test_many_variables_converge_in_few_steps_before_the_cross_joins():
+    function, axes = ttfit.builtin("rosenbrock", 50), cube(50, 11, -2, 2)
+    errors = []
+    ttfit.als(
+        noisy(function, gaussian=0.3),
+        axes,
+        ranks=3,
+        fibers=150,
+        callback=lambda step: errors.append(
+            (step.sweep, ttfit.exact_error(step.model, function.exact(axes)))
+        ),
+    )
+    assert dict(errors)[3] < 0.3 and errors[-1][1] < 0.15

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,7 @@ class Als:
         if self._own is not None and self._own.shape != shape:
             raise InputError(f"the fibers have lengths {self._own.shape}, but the grid has shape {shape}")
         self._checks = min(CHECKS, max(budget // 20, 1)) * self.evaluable
-        self._untouched = 0
+        self._untouched, self._settled = 0, False
         self._share = math.inf  # parameters a fitted value
         self._continuous = self.tensor.grid.domain.any_continuous
         if budget < 2 * self._checks:
@@ -221,15 +221,7 @@ class Als:
     def _stage(self, data: Fibers, start: TensorTrain, drawn: int) -> Iterator[Step]:
         if not any(np.isfinite(block).any() for block in data.values) and self._own is None:
             return
-        problem = FiberProblem(data, self.tensor.grid.subspaces)
-        self._untouched = problem.untouched_nodes()
-        plain = sweeps(problem, (start / problem.scale).cores)
-        iterates: Iterator[list[Array]] = islice(plain, self.sweeps)
-        if self.sweeps is None:
-            first = next(plain)
-            del plain, iterates  # frees the sweep's Gram matrices
-            iterates = chain([first], gauss_newton(problem, first))
-        for sweep, cores in enumerate(iterates, 1):
+        for sweep, (problem, cores) in enumerate(self._iterates(data, start, drawn), 1):
             self._train = TensorTrain(cores) * problem.scale
             error = math.sqrt(problem.loss(cores) / problem.count) * problem.scale
             self._share = problem.parameters(cores) / problem.count
@@ -237,6 +229,26 @@ class Als:
             self._measured = {"train_error": error, "noise": noise, "fibers": drawn, "sweep": sweep}
             self._last = self._step(self._train, **self._measured)
             yield self._last
+
+    def _iterates(
+        self, data: Fibers, start: TensorTrain, drawn: int
+    ) -> Iterator[tuple[FiberProblem, list[Array]]]:
+        # The cross's fibers lie at extremes and share their nodes. They tell much, but slow conjugate
+        # gradients tenfold in many variables. So the random fibers alone first remove the cross's error.
+        enough = drawn * sum(data.shape) > 3 * parameter_count(start.ranks, data.shape)
+        in_two_parts = bool(self._cross) and self.sweeps is None and enough and not self._settled
+        self._settled |= in_two_parts
+        problem = FiberProblem(data.last(drawn) if in_two_parts else data, self.tensor.grid.subspaces)
+        for cores in islice(sweeps(problem, (start / problem.scale).cores), self.sweeps or 1):
+            yield problem, cores
+        if self.sweeps is None:
+            yield from zip(repeat(problem), gauss_newton(problem, cores))
+        if in_two_parts and self._train:
+            problem = FiberProblem(data, self.tensor.grid.subspaces)
+            yield from zip(
+                repeat(problem), gauss_newton(problem, (self._train / problem.scale).cores, near=True)
+            )
+        self._untouched = problem.untouched_nodes()
 
     def _leaner(self) -> TensorTrain | None:
         """The train without the ranks that only fit noise, if it has any and held-out values agree."""

@@ -141,12 +141,15 @@ def _stacked(u: Array, d: Array, v: Array) -> Array:
     return np.concatenate([np.concatenate([u, d], axis=2), np.concatenate([np.zeros_like(v), v], axis=2)])
 
 
-def gauss_newton(problem: FiberProblem, start: Sequence[Array]) -> Iterator[list[Array]]:
-    """The cores after each step, until a step gains nothing that matters beside the noise."""
+def gauss_newton(problem: FiberProblem, start: Sequence[Array], near: bool = False) -> Iterator[list[Array]]:
+    """The cores after each step, until a step gains nothing that matters beside the noise.
+
+    From a start `near` the solution, the linear model is trusted at once, and less is left to gain.
+    """
     cores = list(start)
     share = min(problem.parameters(cores) / problem.count, 1.0)
     loss = problem.loss(cores)
-    allowed, left = FIRST_CG_STEPS, ALL_CG_STEPS
+    allowed, left = (MOST_CG_STEPS, 2 * MOST_CG_STEPS + 10) if near else (FIRST_CG_STEPS, ALL_CG_STEPS)
     while left > 0 and loss > problem.count * (4 * EPSILON) ** 2:
         tangent = Tangent(problem, cores)
         change, gains = _conjugate_gradients(tangent, loss, NEGLIGIBLE * share, allowed)
