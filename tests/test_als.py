@@ -188,7 +188,7 @@ def test_keeping_fewer_summaries_changes_no_sweep():
 
 
 def test_many_variables_converge_in_few_steps_before_the_cross_joins():
-    function, axes = ttfit.builtin("rosenbrock", 50), cube(50, 11, -2, 2)
+    function, axes = ttfit.builtin("rosenbrock", 64), cube(64, 11, -2, 2)
     errors = []
     ttfit.als(
         noisy(function, gaussian=0.3),

@@ -25,6 +25,7 @@ from ttfit.tensor.train import Ranks, TensorTrain, bond_ranks, entry_count, para
 
 FibersLike = int | Sequence[int] | Mapping[str, float] | Fibers
 CHECKS = 1_000
+MANY_VARIABLES = 60
 MOST_FIBERS = 10**7
 
 
@@ -235,8 +236,9 @@ class Als:
     ) -> Iterator[tuple[FiberProblem, list[Array]]]:
         # The cross's fibers lie at extremes and share their nodes. They tell much, but slow conjugate
         # gradients tenfold in many variables. So the random fibers alone first remove the cross's error.
-        enough = drawn * sum(data.shape) > 3 * parameter_count(start.ranks, data.shape)
-        in_two_parts = bool(self._cross) and self.sweeps is None and enough and not self._settled
+        enough = drawn * sum(data.shape) > 10 * parameter_count(start.ranks, data.shape)
+        stiff = bool(self._cross) and len(data.shape) > MANY_VARIABLES and self.sweeps is None
+        in_two_parts = stiff and enough and not self._settled
         self._settled |= in_two_parts
         problem = FiberProblem(data.last(drawn) if in_two_parts else data, self.tensor.grid.subspaces)
         for cores in islice(sweeps(problem, (start / problem.scale).cores), self.sweeps or 1):

@@ -180,16 +180,9 @@ def core_moments(
             np.dot(lifted, _products(own[:1], rights).T, pull)
             factors = (_products(own[1:], squares(lefts)), squares(rights), polynomials)
             np.dot(_products(factors[(last + 1) % 3], factors[(last + 2) % 3]), factors[last].T, block)
-            _add(pull, pulls[piece])
-            _add(block, blocks[piece])
+            np.add(pulls[piece], pull, pulls[piece])
+            np.add(blocks[piece], block, blocks[piece])
     return loss
-
-
-@compiled
-def _add(terms: Array, total: Array) -> None:
-    for a in range(uint64(total.shape[0])):
-        for b in range(uint64(total.shape[1])):
-            total[a, b] += terms[a, b]
 
 
 @compiled
