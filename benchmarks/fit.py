@@ -242,4 +242,4 @@ def published(data: Path) -> list[Row]:
     return [*rows, ["geometric mean", "", "", f"{geometric_mean(gains):.1f}× (target 4×)", ""]]
 
 
-TABLES = [large_tables, paper, simulators, other_functions, noise_free, refit, published]
+TABLES = [paper, simulators, other_functions, noise_free, refit, published, large_tables]

@@ -1,5 +1,6 @@
 """Results that were once wrong, or claimed more than they had."""
 
+import csv
 import functools
 import sqlite3
 import subprocess
@@ -217,3 +218,46 @@ def test_rounding_is_not_taken_for_the_absence_of_noise(step):
 def test_a_smooth_function_on_a_grid_reaches_machine_precision():
     fit = ttfit.fit(lambda x: 1 / (9 + x.sum(1)), cube(5, 30), budget=30_000)
     assert fit.reason == "precision" and fresh_error(fit, lambda x: 1 / (9 + x.sum(1))) < 1e-11
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_last_refit_keeps_the_precision_that_was_confirmed(seed):
+    function = ttfit.builtin("ishigami")
+    fit = ttfit.fit(function, function.axes, budget=1_000, seed=seed)
+    assert fit.reason == "precision" and fresh_error(fit, function) < 1e-12
+
+
+def test_a_flexible_models_own_errors_are_no_outliers():
+    def function(x):
+        return np.log(1 + (x**2).sum(1))
+
+    fit = ttfit.fit(function, cube(50, None, 0, 1), budget=1_500)
+    assert not len(fit.outliers) and fresh_error(fit, function) < 3 * fit.holdout_error
+
+
+@pytest.mark.parametrize("separator", [",", ", ", ";", " "])
+def test_quoted_text_is_echoed_to_the_letter(command, write, separator):
+    ttfit.svd(lambda x: x[:, 0], {"a": ttfit.Axis(values=[0, 1])}).model.save("m.npz")
+    texts = ['he said, "ok"', 'B; "best"', 'two  spaces, "', "plain"]
+    quoted = [text.replace('"', '""') for text in texts]
+    write("t.csv", "".join(f'{cell}{separator}"{text}"\n' for cell, text in zip("a0101", ["note", *quoted])))
+    rows = csv.DictReader(command("predict", "m.npz", "t.csv").stdout.splitlines())
+    assert [row["note"] for row in rows] == texts
+
+
+def test_an_interrupt_in_a_destructor_is_not_lost():
+    script = """
+import time, ttfit.app.cli as cli
+class Unlucky:
+    def __del__(self):
+        raise KeyboardInterrupt
+def run():
+    try:
+        Unlucky()
+        time.sleep(5)
+    except KeyboardInterrupt:
+        raise SystemExit(130)
+cli.run = run
+cli.main()
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 130

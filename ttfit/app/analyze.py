@@ -70,6 +70,7 @@ def _findings(model: Model) -> dict[str, Any]:
 def _in_words(findings: dict[str, Any], folder: Path) -> str:
     names, indices = findings["names"], findings["sobol"]
     lines = ["This model is poor, so what follows says little about the function."] * bool(findings["poor"])
+    lines += [f"The fit ended so: {findings['stop']}", ""] * bool(findings["stop"])
     for key in ("mean", "standard_deviation", "holdout_error", "linear_error"):
         if findings[key] is not None:
             lines.append(f"{key.replace('_', ' '):<20}{findings[key]:.5g}")

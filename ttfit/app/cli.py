@@ -2,8 +2,10 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
+import threading
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -237,9 +239,18 @@ def run(arguments: list[str] | None = None) -> None:
         sys.exit(2 if isinstance(error, InputError) else 1)
 
 
+def _interrupt_again(ignored: Any) -> None:
+    """Python drops a Ctrl-C that lands in a destructor, as it may while numba loads."""
+    if ignored.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGTERM]).start()
+    else:
+        sys.__unraisablehook__(ignored)
+
+
 def main() -> None:
     # A batch system ends a job with SIGTERM; that should save the model as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _interrupt_again
     # Results are UTF-8 whatever the locale, like every file that ttfit writes.
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     # Imports make most of a short run's objects, and looking for cycles among them takes a fifth of its time.

@@ -73,7 +73,15 @@ def score(request: Request, model_file: Path | None, points: int | None) -> int:
     }
     with replacing(experiment.folder / "eval" / "summary.json") as stream:
         stream.write(strict_json(summary))
-    announce(request, summary, _in_words(scores))
+    cost = (
+        "\n{new_evaluations:,} new evaluations, of which {failed_evaluations:,} failed".format(**counts)
+        if counts
+        else ""
+    )
+    unchecked = ["expect was not checked; give --model for that"] * bool(
+        experiment.config.expect and not model_file
+    )
+    announce(request, summary, _in_words(scores) + cost, unchecked)
     return MISSED if missed else 0
 
 
@@ -155,10 +163,10 @@ def _in_words(scores: dict[str, dict[str, Any]]) -> str:
     titles = {
         "max_rank": "largest rank",
         "table_error": "error on the table",
-        "sampled_error": "ε_P, sampled",
+        "sampled_error": "ε_P, at random points",
         "standard_error": "  its standard error",
         "cross_error": "ε_TTD, by cross",
-        "cross_unexplained": "  share that it misses",
+        "cross_unexplained": "  share of it unseen",
         "exact_error": "φ, exact",
         "holdout_error": "ε_P with added noise",
     }

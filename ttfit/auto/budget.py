@@ -12,7 +12,7 @@ from ttfit.auto.interpolation import Interpolation
 from ttfit.auto.noise_free import NoiseFree, noise_probe, probed_noise
 from ttfit.auto.regression import Regression, Sample
 from ttfit.auto.restart import restarted
-from ttfit.auto.verdict import HeldOut, effort_for, final_fit, finish, reaches_goal, step_of
+from ttfit.auto.verdict import HeldOut, combined, effort_for, final_fit, finish, reaches_goal, step_of
 from ttfit.errors import InputError, TTFitError
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
@@ -173,7 +173,8 @@ class BudgetFit:
         """`held` are values that already confirm the present regression."""
         allowed = effort_for(len(self._sample), len(self.domain))
         if held:
-            regression = self._regression.refitted(self._sample, allowed / 2, fresh=False, wary=False)
+            last = self._regression.refitted(self._sample, allowed / 2, fresh=False, wary=False)
+            regression = combined([last, self._regression], self._sample, held.error)
         else:
             regression, held = final_fit(
                 self._origin, self._regression, self._sample, self._folds, allowed, self.start is None

@@ -82,7 +82,10 @@ class DataFit:
             "linear_error": _linear_error(regression, sample[:FIRST_ROWS], folds[:FIRST_ROWS]),
         }
         yield replace(step, model=step.model.annotated(step.model.log_std, record))
-        stop = stop._replace(reason="data" if stop.reason == "budget" else stop.reason)
+        stop = stop._replace(
+            reason="data" if stop.reason == "budget" else stop.reason,
+            sentence=stop.sentence.replace("evaluations", "rows"),
+        )
         if self.left_out:
             stop = stop._replace(note=f"Rows left out for a missing value: {self.left_out:,}.")
         return self.tolerance.judged(stop, held_out.error, rms(sample.values))

@@ -11,6 +11,9 @@ from ttfit.tensor.threads import spread
 GROWTH_EVIDENCE = 25.0
 MOST_OUTLIER_SHARE = 0.2
 WARY = 4.0
+# A model with this many degrees of freedom a value leaves residuals that are largely its own errors.
+FLEXIBLE = 0.08
+VERY_FLEXIBLE = 0.2
 
 
 class NoiseModel(NamedTuple):
@@ -35,8 +38,11 @@ class NoiseModel(NamedTuple):
         return weights * (WARY / np.maximum(scores, WARY)) ** 2 if wary else weights
 
 
-def infer_noise(fitted: Array, residuals: Array, positions: Array, may_grow: bool = True) -> NoiseModel:
-    """`positions` (m, d) are the points, scaled so that distances mean something."""
+def infer_noise(fitted: Array, residuals: Array, positions: Array, flexibility: float) -> NoiseModel:
+    """`positions` (m, d) are the points, scaled so that distances mean something.
+
+    `flexibility` is the model's degrees of freedom a value.
+    """
     sizes = np.abs(residuals)
     squares = fitted**2
     typical = float(np.mean(squares)) + 1e-300
@@ -47,7 +53,7 @@ def infer_noise(fitted: Array, residuals: Array, positions: Array, may_grow: boo
         scaled = np.minimum(scaled, 30 * np.median(scaled) + 1e-300)
         return float(np.log(shape).sum() + len(sizes) * np.log(scaled.mean() + 1e-300))
 
-    ratios = np.r_[0.0, np.logspace(-1, 4, 11)[: 11 * may_grow]] / typical
+    ratios = np.r_[0.0, np.logspace(-1, 4, 11)[: 11 * (flexibility < FLEXIBLE)]] / typical
     deviances = spread(
         lambda ratio: deviance(1 + ratio * squares) + GROWTH_EVIDENCE * (ratio > 0),
         ratios,
@@ -58,6 +64,9 @@ def infer_noise(fitted: Array, residuals: Array, positions: Array, may_grow: boo
     # The upper quartile, since models of flat regions leave the median at zero.
     deviation = max(float(np.quantile(scaled, 0.75)) / 1.15, 1e-13 * typical**0.5, 1e-140)
     cutoff = _outlier_cutoff(scaled / deviation)
+    if VERY_FLEXIBLE < flexibility < np.inf:
+        # Such a model errs far more at any value that it leaves out, which would then seem to be an outlier.
+        cutoff = max(cutoff, min(0.1 * float(np.std(fitted)) / deviation, 1_000))
     if np.isfinite(cutoff) and _clustered(scaled / deviation > cutoff, positions):
         cutoff = np.inf
     return NoiseModel(deviation**2, ratio * deviation**2, cutoff)

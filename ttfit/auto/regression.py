@@ -17,8 +17,6 @@ from ttfit.model.domain import Domain
 from ttfit.model.model import Model
 from ttfit.tensor.linalg import Array, rms
 
-# A model with this many degrees of freedom a value leaves residuals that are largely its own errors.
-FLEXIBLE = 0.08
 # A fit whose score is worse by less than this is worth averaging in.
 COMPARABLE = 1.0
 # Trains are reordered for that just once, so they may be larger than in the search.
@@ -169,7 +167,7 @@ class _Refit:
     ) -> tuple[NoiseModel, Array]:
         fitted, given = self.data.values - residuals, self._sample.weights
         residuals = residuals * np.sqrt(given) * inflation
-        noise = infer_noise(fitted, residuals, self.data.units.T, may_grow=freedom < FLEXIBLE * len(given))
+        noise = infer_noise(fitted, residuals, self.data.units.T, freedom / len(given))
         return noise, given * noise.weights(fitted, residuals, wary)
 
     def trusting(self) -> tuple[NoiseModel, Array]:

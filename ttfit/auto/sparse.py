@@ -22,6 +22,8 @@ from ttfit.tensor.train import TensorTrain
 MOST_ROUNDS = 16
 # A term is dependent if no more than this share of its squared length lies outside the chosen ones.
 DEPENDENT = 1e-7
+# Subtraction leaves no trustworthy digits below this share of where a sum of squares began.
+RESOLVED = 1e-13
 # So many draws from the posterior give a rough variance, where that is cheaper than the exact one.
 DRAWS = 192
 
@@ -170,9 +172,11 @@ class _Stepwise:
         return self._pruned(taken, squares)
 
     def _variance(self, squares: float, count: int) -> float:
-        # Subtraction leaves no trustworthy digits below a share of where the sum began.
         squares = max(
-            squares, 1e-13 * self._squares, 1e-30 * float(self._data.weights @ self._data.values**2), 1e-200
+            squares,
+            RESOLVED * self._squares,
+            1e-30 * float(self._data.weights @ self._data.values**2),
+            1e-200,
         )
         return squares / max(self._data.count - count, 1)
 
@@ -191,12 +195,14 @@ class _Stepwise:
         variance = self._variance(squares, len(taken))
         bars = significance.bars(self._data, terms, coefficients**2 / inverse.diagonal() / variance, terms)
         kept = np.ones(len(terms), dtype=bool)
+        # If the fit is too good for the sums to tell how good, small terms must wait for the next solve.
+        blurred = squares < RESOLVED * self._squares
         # Dropping a term takes a rank-one part from the inverse. These parts are subtracted at the end.
         diagonal, parts, dropped = inverse.diagonal().copy(), np.empty(inverse.shape), 0
         while True:
             margins = np.where(kept, coefficients**2 / np.maximum(diagonal, 1e-300) / variance / bars, np.inf)
             margins[0] = np.inf
-            if margins[worst := int(margins.argmin())] >= 1:
+            if margins[worst := int(margins.argmin())] >= 1 or blurred:
                 break
             column = inverse[worst] - parts[:dropped, worst] @ parts[:dropped]
             squares += coefficients[worst] ** 2 / diagonal[worst]

@@ -131,14 +131,19 @@ def final_fit(
         return first, held  # so few more values are not worth another fit
     last = first.refitted(sample, allowed / 2, fresh and small, wary=False)
     held = held.or_overlooked(first, sample[last.weights(sample) > 0]) if len(sample) < MOST_HIDING else held
-    return _combined([last, *checked], sample, held.error, average and small), held
+    return combined([last, *checked], sample, held.error, average and small), held
 
 
-def _combined(fits: list[Regression], sample: Sample, error: float, average: bool) -> Regression:
-    """The first of the fits that does not swing between the points, or its mean with the other such fits.
+def combined(fits: list[Regression], sample: Sample, error: float, average: bool = False) -> Regression:
+    """The first sound one of the fits, or its mean with the other sound ones. `error` is held out.
 
-    Polynomials of high degree can match every value of a narrow feature, and be wild right beside them.
+    The first has seen all values, so none has checked it. It is unsound if it matches them worse than the
+    second. Any is unsound if it swings between the points, as high degrees do beside a narrow feature.
     """
+    recent = sample[-MOST_HIDING:]
+    recent = recent[fits[0].weights(recent) > 0]
+    misfits = [rms(recent.values - fit.predict(recent.coordinates)) for fit in fits[:2]]
+    fits = fits[bool(misfits[0] > 2 * misfits[1]) :]
     rng = np.random.default_rng(len(sample))
     points = fits[0].domain.jittered(sample.coordinates[rng.integers(len(sample), size=4_000)], 0.05, rng)
     strays = [

@@ -14,6 +14,7 @@ from ttfit.tensor.threads import spread
 
 # Stands in a row after the last. If it does not come back, a quotation mark swallowed it.
 END = "\0"
+QUOTED = '(?:"[^"]*+")++'
 LONGEST_ROW = 2**23
 
 
@@ -71,9 +72,15 @@ def parsed(text: str, path: Path, separator: str, skipped: int, width: int) -> l
 def _regular(body: str, separator: str) -> str:
     """The text with one separator between cells, and no space before a cell's opening quotation mark."""
     if separator != " ":
-        return re.sub(f'([{separator}\n]) +"', r'\1"', f"\n{body}")[1:] if ' "' in body else body
+        return re.sub(f"(?<![^{separator}\n]) *+({QUOTED})", r"\1", body) if ' "' in body else body
     body = re.sub(r"(?m)^[ \t]*#.*$", "", body) if "#" in body else body
-    body = body.replace("\t", " ")
-    while "  " in body:
-        body = body.replace("  ", " ")
-    return body.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
+    parts = re.split(rf"(?<!\S)({QUOTED})", body) if '"' in body else [body]
+    parts[::2] = map(_single_spaced, parts[::2])
+    return "".join(parts).strip(" ")
+
+
+def _single_spaced(text: str) -> str:
+    text = text.replace("\t", " ")
+    while "  " in text:
+        text = text.replace("  ", " ")
+    return text.replace("\n ", "\n").replace(" \n", "\n")
