@@ -8,11 +8,13 @@ import numpy as np
 
 from ttfit import limits
 from ttfit.auto.design import Design
+from ttfit.auto.folds import combined, effort_for, final_fit
+from ttfit.auto.held_out import HeldOut, reaches_goal
 from ttfit.auto.interpolation import Interpolation
 from ttfit.auto.noise_free import NoiseFree, noise_probe, probed_noise
 from ttfit.auto.regression import Regression, Sample
 from ttfit.auto.restart import restarted
-from ttfit.auto.verdict import HeldOut, combined, effort_for, final_fit, finish, reaches_goal, step_of
+from ttfit.auto.verdict import finish, step_of
 from ttfit.errors import InputError, TTFitError
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model

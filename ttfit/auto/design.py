@@ -8,8 +8,8 @@ after another, so a larger budget begins with the points of a smaller one.
 
 import numpy as np
 
+from ttfit.auto.folds import FOLDS
 from ttfit.auto.regression import Regression
-from ttfit.auto.verdict import FOLDS
 from ttfit.model.domain import Domain
 from ttfit.solvers.grid import Grid, all_indices
 from ttfit.tensor.linalg import Array

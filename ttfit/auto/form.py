@@ -39,9 +39,8 @@ class Form:
         nodes, weights = legendre.leggauss(2 * degree + 1)
         polynomials = legendre.legvander(nodes, 2 * degree)
         values = polynomials[:, : degree + 1] @ self._change.reshape(-1, degree + 1, self._change.shape[1])
-        return values.reshape(-1, values.shape[2]), (polynomials * weights[:, None]).T * (
-            np.arange(len(nodes))[:, None] + 0.5
-        )
+        to_coefficients = polynomials.T * weights * (np.arange(len(nodes))[:, None] + 0.5)
+        return values.reshape(-1, values.shape[2]), to_coefficients
 
     def normal_equations(
         self, core: Array, left: Array, right: Array, unit: Array, targets: Array
@@ -52,15 +51,14 @@ class Form:
         """
         (rank, size, next_rank), (values, to_coefficients) = core.shape, self._rule
         blocks, pulls, loss = self.pieces(core).moments(left, right, unit, targets)
-        weights = (blocks.reshape(-1, len(to_coefficients)) @ to_coefficients).reshape(
-            len(blocks), -1, len(to_coefficients)
-        )
-        weights = weights.transpose(1, 0, 2).reshape(weights.shape[1], 1, -1)
+        # For each pair of packed entries, a weight for each node of each piece.
+        weights = np.moveaxis(blocks, 0, 2).reshape(-1, len(to_coefficients)) @ to_coefficients
+        weights = weights.reshape(-1, 1, len(values))
         packed = sum(
             (weights[:, :, part] * values[part].T).reshape(len(weights) * size, -1) @ values[part]
             for part in chunks(len(values), 1_024)
         )
-        packed = np.reshape(packed, (len(lower(rank)[0]), -1, size, size))
+        packed = np.reshape(packed, (*blocks.shape[1:3], size, size))
         gram = packed[unpacking(rank)[:, :, None, None], unpacking(next_rank)].transpose(0, 4, 2, 1, 5, 3)
         pulls = (
             pulls.reshape(len(pulls), rank, -1, next_rank).transpose(1, 0, 2, 3).reshape(rank, -1, next_rank)

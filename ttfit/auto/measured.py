@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ttfit import limits
+from ttfit.auto.folds import FOLDS, effort_for, final_fit
+from ttfit.auto.held_out import HeldOut
 from ttfit.auto.regression import Regression, Sample
 from ttfit.auto.restart import restarted
-from ttfit.auto.verdict import FOLDS, HeldOut, effort_for, final_fit, finish, step_of
+from ttfit.auto.verdict import finish, step_of
 from ttfit.errors import InputError
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model

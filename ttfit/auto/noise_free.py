@@ -5,9 +5,10 @@ from collections.abc import Generator
 
 import numpy as np
 
+from ttfit.auto.held_out import reaches_goal
 from ttfit.auto.interpolation import Interpolation, NotSmooth
 from ttfit.auto.regression import Sample
-from ttfit.auto.verdict import precision_stop, reaches_goal
+from ttfit.auto.verdict import precision_stop
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
 from ttfit.solvers.grid import BudgetSpent, Grid, Meter
