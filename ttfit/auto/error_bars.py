@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from ttfit.auto.blend import as_model, simplified, summed
+from ttfit.auto.blend import Blend, as_model, simplified, summed
 from ttfit.auto.data import Data
 from ttfit.auto.features import Features
 from ttfit.auto.held_out import HeldOut
 from ttfit.auto.regression import Regression, Sample
-from ttfit.auto.sparse import fit_sparse
+from ttfit.auto.sparse import Sparse, fit_sparse
 from ttfit.model.model import Model
 from ttfit.tensor.train import TensorTrain
 
@@ -31,7 +31,7 @@ def error_bars(
     points = np.vstack([domain.sample(rng, count), sample.coordinates[: count // 2]])
     expected = float(held.variances.mean()) if len(held.variances) else math.inf
     variance = max(
-        UNDERSTATEMENT if regression.blend.trains else 1.15, shown / (expected + 1e-300)
+        _understatement(regression.blend), shown / (expected + 1e-300)
     ) * regression.blend.variance(regression.at(points))
     # A last fit that happens to interpolate is far surer of itself than the held-out fits had cause to be.
     variance += max(shown / 2 - np.median(variance), 0) * (variance.mean() < shown / 2) + 1e-28
@@ -47,3 +47,10 @@ def error_bars(
     return as_model(train, data.features, order, domain), math.sqrt(
         min(variance[:count].mean(), variance[count:].mean())
     ) * regression.scale
+
+
+def _understatement(blend: Blend) -> float:
+    """Terms that barely passed suggest as many that barely failed, whose error no posterior shows."""
+    polynomials = [part for member in blend.members for part in member.parts if isinstance(part, Sparse)]
+    marginal = max((float(np.mean(part.significance**2 < 50)) for part in polynomials), default=0.0)
+    return UNDERSTATEMENT if blend.trains else 1.15 + 3 * marginal
