@@ -41,6 +41,7 @@ class Effect(NamedTuple):
     mean: Array
 
 
+@serial_blas()
 def sobol(model: Model) -> Sobol:
     model = model_in(model)
     size = len(model.axes)
@@ -50,8 +51,7 @@ def sobol(model: Model) -> Sobol:
     # Centred, orthogonalised and of unit variance, so that no index is a small difference of large sums.
     scaled = (values - mean).weighted(weights)
     if (deviation := scaled.norm()) > 1e-14 * abs(mean):
-        with serial_blas():
-            _fill((scaled / deviation).round().cores, roots, first, total, pairs)
+        _fill((scaled / deviation).round().cores, roots, first, total, pairs)
     back = np.argsort(model.order)
     return Sobol(model.axes.names, first[back], total[back], (pairs + pairs.T)[np.ix_(back, back)])
 
@@ -107,6 +107,7 @@ def _curves(model: Model, units: list[Array]) -> list[Array]:
     return [left @ (core @ right) for core, left, right in zip(model.sampled(units).cores, *sides)]
 
 
+@serial_blas()
 def main_effects(model: Model) -> list[Effect]:
     """For each variable, the model's mean over all the others."""
     model = model_in(model)
@@ -118,6 +119,7 @@ def main_effects(model: Model) -> list[Effect]:
     ]
 
 
+@serial_blas()
 def pair_effect(model: Model, first: int, second: int, count: int = 41) -> Array:
     """The model's mean over all other variables, on the `curve_points` of two."""
     cores = [
@@ -131,6 +133,7 @@ def pair_effect(model: Model, first: int, second: int, count: int = 41) -> Array
     return table if late == second else table.T
 
 
+@serial_blas()
 def linear_misfit(model: Model) -> float:
     """The root mean square error of the best linear approximation, with a constant for each category."""
     explained: Any = 0.0

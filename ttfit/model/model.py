@@ -122,6 +122,7 @@ class Model:
         rules = self.rules()
         return self.sampled([points for points, _ in rules]), [weights for _, weights in rules]
 
+    @serial_blas()
     def mean(self) -> float:
         """The mean with independent inputs: uniform on intervals (in the logarithm on logarithmic ones),
         and with equal weight on each node of a grid and on each category."""
@@ -133,11 +134,13 @@ class Model:
         deviation = self.rms(about=self.mean())
         return deviation * deviation
 
+    @serial_blas()
     def rms(self, about: float = 0.0) -> float:
         """The root mean square distance of the values from `about`, under the same measure."""
         values, weights = self.weighted()
         return (values - about).weighted(weights).norm()
 
+    @serial_blas()
     def integral(self) -> float:
         """The integral over every numeric axis's interval, summed over categories and fixed values."""
         cores = []

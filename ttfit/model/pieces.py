@@ -50,9 +50,12 @@ class Pieces:
         out, size = np.empty((next_rank, len(unit))), rank * next_rank * terms
         count = piece_count(len(unit) * (3e-9 + 3e-10 * rank * terms + 4e-11 * size))
 
+        # A call of BLAS for each piece pays only with enough work in it.
+        plain = size <= (SMALL_TABLE if pieces == 1 else SMALL_TABLE / 4) or len(unit) * size < 2_000 * pieces
+
         def fill(number: int) -> None:
             part = share(slice(0, len(unit)), number, count)
-            if size <= (SMALL_TABLE if pieces == 1 else SMALL_TABLE / 4) or len(unit) < 4 * pieces:
+            if plain:
                 piece_kernels.through_pieces(state, self.table, self.breaks, unit[part], part.start, out)
             else:
                 piece_kernels.through_groups(
