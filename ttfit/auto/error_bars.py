@@ -51,6 +51,8 @@ def error_bars(
 
 def _understatement(blend: Blend) -> float:
     """Terms that barely passed suggest as many that barely failed, whose error no posterior shows."""
+    if blend.trains:
+        return UNDERSTATEMENT
     polynomials = [part for member in blend.members for part in member.parts if isinstance(part, Sparse)]
     marginal = max((float(np.mean(part.significance**2 < 50)) for part in polynomials), default=0.0)
-    return UNDERSTATEMENT if blend.trains else 1.15 + 3 * marginal
+    return 1.15 + 3 * marginal

@@ -8,7 +8,7 @@ import numpy as np
 from ttfit.auto.data import Data
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.padding import Packed
-from ttfit.tensor.threads import chunks, piece_count, share, spread, totals
+from ttfit.tensor.threads import chunks, portions, spread, totals
 
 Term = tuple[tuple[int, int], ...]  # (axis, feature) pairs by increasing axis; the constant is ()
 
@@ -53,8 +53,7 @@ class TermRows:
 
     def _pieces(self, count: int, columns: int, overhead: float) -> list[slice]:
         seconds = count * (1e-9 * sum(self._counts) + len(self._factors) * (1e-9 + 3e-11 * columns))
-        pieces = piece_count(seconds, overhead)
-        return [share(slice(0, count), number, pieces) for number in range(pieces)]
+        return portions(count, seconds, overhead)
 
     def each(self, task: Callable[[Array], Array], columns: int = 1) -> Array:
         """A number for each point, from a task that multiplies the rows by about so many `columns`."""

@@ -9,7 +9,7 @@ from numpy.polynomial import legendre
 
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.symmetric import packed_size
-from ttfit.tensor.threads import piece_count, share, spread, totals
+from ttfit.tensor.threads import portions, spread, totals
 
 # Up to so many coefficients a piece, a plain loop beats BLAS; a quarter as many if it has to gather them.
 SMALL_TABLE = 72
@@ -48,13 +48,11 @@ class Pieces:
 
         (rank, next_rank, terms, pieces), state = self.table.shape, np.ascontiguousarray(state)
         out, size = np.empty((next_rank, len(unit))), rank * next_rank * terms
-        count = piece_count(len(unit) * (3e-9 + 3e-10 * rank * terms + 4e-11 * size))
-
+        per_point = 3e-9 + 3e-10 * rank * terms + 4e-11 * size
         # A call of BLAS for each piece pays only with enough work in it.
         plain = size <= (SMALL_TABLE if pieces == 1 else SMALL_TABLE / 4) or len(unit) * size < 2_000 * pieces
 
-        def fill(number: int) -> None:
-            part = share(slice(0, len(unit)), number, count)
+        def fill(part: slice) -> None:
             if plain:
                 piece_kernels.through_pieces(state, self.table, self.breaks, unit[part], part.start, out)
             else:
@@ -62,7 +60,7 @@ class Pieces:
                     state, self._matrices, *self._grouped(unit[part]), part.start, out
                 )
 
-        spread(fill, range(count))
+        spread(fill, portions(len(unit), len(unit) * per_point))
         return out
 
     def moments(self, left: Array, right: Array, unit: Array, targets: Array) -> tuple[Array, Array, float]:
@@ -74,10 +72,9 @@ class Pieces:
         # The two short factors are multiplied out, and BLAS takes the long one.
         last, entries = sizes.index(max(sizes)), math.prod(sizes)
         per_point = 1e-8 + 1e-9 * rank * terms + entries * (5e-11 + 5e-10 / sizes[last])
-        count = piece_count(len(unit) * per_point, 2e-9 * pieces * entries)
+        parts = portions(len(unit), len(unit) * per_point, 2e-9 * pieces * entries)
 
-        def summed(number: int) -> tuple[Array, Array, float]:
-            part = share(slice(0, len(unit)), number, count)
+        def summed(part: slice) -> tuple[Array, Array, float]:
             blocks = np.zeros((pieces, entries // sizes[last], sizes[last]))
             pulls, groups = np.zeros((pieces, rank * terms, next_rank)), self._grouped(unit[part])
             loss = piece_kernels.core_moments(
@@ -85,7 +82,7 @@ class Pieces:
             )
             return blocks, pulls, loss
 
-        blocks, pulls, loss = totals(spread(summed, range(count)))
+        blocks, pulls, loss = totals(spread(summed, parts))
         rotated = blocks.reshape(pieces, *(sizes[(last + way) % 3] for way in (1, 2, 3)))
         return rotated.transpose(0, *(1 + (way - last - 1) % 3 for way in range(3))), pulls, loss
 

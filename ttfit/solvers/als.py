@@ -3,7 +3,7 @@
 import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -243,13 +243,14 @@ class Als:
         problem = FiberProblem(data.last(drawn) if in_two_parts else data, self.tensor.grid.subspaces)
         for cores in islice(sweeps(problem, (start / problem.scale).cores), self.sweeps or 1):
             yield problem, cores
-        if self.sweeps is None:
-            yield from zip(repeat(problem), gauss_newton(problem, cores))
-        if in_two_parts and self._train:
+        steps = gauss_newton(problem, cores) if self.sweeps is None else ()
+        for cores in steps:
+            yield problem, cores
+        if in_two_parts:
+            near = TensorTrain(cores) * problem.scale
             problem = FiberProblem(data, self.tensor.grid.subspaces)
-            yield from zip(
-                repeat(problem), gauss_newton(problem, (self._train / problem.scale).cores, near=True)
-            )
+            for cores in gauss_newton(problem, (near / problem.scale).cores, near=True):
+                yield problem, cores
         self._untouched = problem.untouched_nodes()
 
     def _leaner(self) -> TensorTrain | None:

@@ -129,6 +129,12 @@ def share(rows: slice, number: int, count: int) -> slice:
     return slice(rows.start + size * number // count, rows.start + size * (number + 1) // count)
 
 
+def portions(rows: int, seconds: float, overhead: float = 0.0) -> list[slice]:
+    """So many rows, cut into `piece_count` pieces."""
+    count = piece_count(seconds, overhead)
+    return [share(slice(0, rows), number, count) for number in range(count)]
+
+
 def totals(results: Iterable[Iterable[Any]]) -> list[Any]:
     """The sums of the pieces' first results, of their second ones, and so on: in order, and in place."""
     return list(reduce(lambda sums, terms: list(map(iadd, sums, terms)), results))
