@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ttfit.app.plots import COLOURS, embedded, figure, figure_format, shortened
+from ttfit.app.labels import shortened
+from ttfit.app.plots import COLOURS, embedded, figure, figure_format
 from ttfit.bellman.solution import Solution
 from ttfit.files import replacing
 from ttfit.tensor.linalg import Array

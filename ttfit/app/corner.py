@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 from scipy.ndimage import gaussian_filter
 
-from ttfit.app.plots import COLOURS, shortened
+from ttfit.app.labels import shortened
+from ttfit.app.plots import COLOURS
 from ttfit.model.axis import Axis
 from ttfit.model.domain import Domain
 from ttfit.tensor.linalg import Array

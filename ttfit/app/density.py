@@ -2,7 +2,6 @@
 
 import sys
 import time
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +44,8 @@ def fit_density(request: Request) -> int:
             return show_plan(job.plan(), request)
         began = time.perf_counter()
         try:
-            with Progress("density", job.plan(), evaluator, request.quiet), evaluator:
+            with Progress("density", request.quiet) as progress, evaluator:
+                progress.follow(evaluator, job.plan().evaluations)
                 density = job.run()
         except KeyboardInterrupt:
             say("ttfit: interrupted" + ("; run the same command to go on" if evaluator.stored else ""))
@@ -104,18 +104,14 @@ def _marginals(axes: Domain, draws: Array) -> dict[str, dict[str, Any]]:
 
 
 def _report(axes: Domain, draws: Array, summary: dict[str, Any], title: str) -> str:
-    import jinja2
-
     from ttfit.app.corner import corner_plot
     from ttfit.app.plots import embedded
+    from ttfit.app.report import rendered
 
     shown = min(len(axes), CORNER_VARIABLES)
     size = 2.5 + 1.2 * shown
     corner = embedded(corner_plot, size, size, axes.reordered(range(shown)), draws[:, :shown])
-    template = jinja2.Template(
-        files("ttfit.app").joinpath("density.html").read_text("utf-8"), autoescape=True
-    )
-    return template.render(title=title, shown=shown, corner=corner, **summary)
+    return rendered("density.html", title=title, shown=shown, corner=corner, **summary)
 
 
 def print_samples(path: Path, count: int, seed: int) -> None:

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from ttfit.analysis.sensitivity import measure_of, sobol
 from ttfit.analysis.tails import LEVELS, common_quantiles, probability, typical_points
 from ttfit.app.command import SHOWN_OUTPUTS
-from ttfit.app.plots import embedded, shortened
+from ttfit.app.labels import shortened
+from ttfit.app.plots import embedded
 from ttfit.app.report import BLUE, draw_distribution, rendered
 from ttfit.model.layout import Layout, Output
 from ttfit.model.model import Model

@@ -7,15 +7,14 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import matplotlib
-import matplotlib.ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ttfit import limits
-from ttfit.app.terminal import printable
+from ttfit.app.labels import lay_out, log_axes, shortened
 from ttfit.errors import InputError
 from ttfit.files import read_text, replacing
 
@@ -39,40 +38,27 @@ Curve = list[dict[str, float]]
 
 @contextmanager
 def figure(width: float, height: float) -> Iterator[Figure]:
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+    """A figure in the common style, with its size in inches. Draw and `save` it inside the context."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        # Matplotlib warns of letters that its own font lacks, but in SVG the viewer draws the text.
+        warnings.simplefilter("ignore", UserWarning)
         yield Figure(figsize=(width, height), layout="constrained")
 
 
+def save(drawing: Figure, stream: IO[bytes], kind: str) -> None:
+    """Write a finished figure in one of `FORMATS`, without tick labels that overlap."""
+    lay_out(drawing)
+    undated = dict.fromkeys(("Date", "Creator", "Type", "Format")) if kind == "svg" else None
+    drawing.savefig(stream, format=kind, dpi=130, metadata=undated)
+
+
 def embedded(draw: Callable[..., None], width: float, height: float, *arguments: Any) -> str:
-    """What `draw` makes of a figure and the arguments, as the address of an inert image."""
+    """The figure that `draw(figure, *arguments)` makes, as a data URL for an <img>, which runs no script."""
     stream = io.BytesIO()
-    with figure(width, height) as drawing, warnings.catch_warnings():
-        # The browser draws the text, so glyphs that matplotlib's font lacks do not matter.
-        warnings.simplefilter("ignore", UserWarning)
+    with figure(width, height) as drawing:
         draw(drawing, *arguments)
-        drawing.savefig(
-            stream, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None}
-        )
+        save(drawing, stream, "svg")
     return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()
-
-
-def shortened(name: str, most: int = 28) -> str:
-    name = printable(str(name)) or "(empty)"
-    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
-
-
-def log_axes(panel: Axes, which: str) -> None:
-    """Logarithmic axes with plain labels, since the usual ones are written as mathematics."""
-    for name in which:
-        panel.set(**{f"{name}scale": "log"})
-        axis = panel.xaxis if name == "x" else panel.yaxis
-        low, high = axis.get_view_interval()
-        if high < 150 * low:
-            axis.set_major_locator(matplotlib.ticker.LogLocator(subs=(1, 2, 5)))
-        axis.set_major_formatter(lambda value, _: f"{value:,.0f}" if 1 <= value < 1e7 else f"{value:g}")
-        axis.set_minor_formatter(
-            (lambda value, _: f"{value:.4g}") if high < 3 * low else (lambda value, _: "")
-        )
 
 
 def figure_format(path: Path, option: str) -> str:
@@ -92,7 +78,7 @@ def plot_folders(folders: Sequence[Path], out: Path, x: str | None) -> None:
         for panel, folder, curves in zip(drawing.subplots(len(panels), squeeze=False)[:, 0], folders, panels):
             _draw(panel, curves, x, folder)
         with replacing(out, binary=True) as stream:
-            drawing.savefig(stream, format=kind, dpi=130)
+            save(drawing, stream, kind)
     print(out)
 
 
@@ -136,5 +122,5 @@ def _draw(panel: Axes, curves: dict[str, Curve], x: str, folder: Path) -> None:
     log_axes(panel, "xy" if x == "evaluations" else "y")
     label = "random fibers a dimension (0: the cross alone)" if x == "fibers" else x
     panel.set(xlabel=label, ylabel=" / ".join(sorted(measures)))
-    panel.set_title(folder.resolve().name.replace("_", " "), loc="left", fontweight="bold")
+    panel.set_title(shortened(folder.resolve().name.replace("_", " "), 60), loc="left", fontweight="bold")
     panel.legend()

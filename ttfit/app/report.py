@@ -10,7 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from ttfit.analysis.sensitivity import curve_points, pair_effect
 from ttfit.analysis.tails import LEVELS
-from ttfit.app.plots import COLOURS, embedded, log_axes, shortened
+from ttfit.app.labels import log_axes, shortened
+from ttfit.app.plots import COLOURS, embedded
 from ttfit.model.model import Model
 from ttfit.tensor.linalg import Array
 

@@ -57,7 +57,8 @@ def run(method: str, request: Request) -> int:
             return show_plan(job.plan(), request)
         best: list[Step] = []
         history: list[Step] = []
-        with Progress(method, job.plan(), experiment.evaluator, request.quiet) as progress:
+        with Progress(method, request.quiet) as progress:
+            progress.follow(experiment.evaluator, job.plan().evaluations)
 
             def watch(step: Step) -> None:
                 if step.model:

@@ -64,7 +64,8 @@ def score(request: Request, model_file: Path | None, points: int | None) -> int:
             places = {name: _places(model, files[name], experiment) for name, model in models.items()}
             if experiment.simulated and points is None:
                 evaluator.most_calls = experiment.config.budget or evaluator.most_calls
-            with Progress("eval", plan, evaluator, request.quiet), evaluator:
+            with Progress("eval", request.quiet) as progress, evaluator:
+                progress.follow(evaluator, plan.evaluations)
                 samples: dict[bytes, Array] = {}
                 scores = {
                     name: _on_outputs(model, places[name], experiment, count)

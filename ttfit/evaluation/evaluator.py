@@ -85,7 +85,6 @@ class Evaluator(Costly):
         self.counts = Counts()
         self.most_calls = limits.EVALUATIONS  # for callers that keep no meter
         self.notes: list[str] = []
-        self.on_progress: Callable[[], None] = lambda: None
         self.on_note: Callable[[str], None] = lambda note: warnings.warn(note, EvaluationWarning, 2)
         self._files = SimulatorFiles(simulator_files(self.simulator))
         folder = Path(getattr(self.simulator, "folder", "")).absolute()
@@ -150,7 +149,6 @@ class Evaluator(Costly):
         for attempt in attempts:
             self.counts.new += int(np.count_nonzero(~attempt.retried))
             self.counts.failed += int(np.count_nonzero(np.isnan(attempt.values) & ~attempt.retried))
-        self.on_progress()
 
     def _served(self, coordinates: Array, allowance: int) -> Answer:
         ledger = self._ledger = self._ledger or self._open_ledger(coordinates, allowance)
@@ -171,7 +169,6 @@ class Evaluator(Costly):
         known.update(
             (key, value) for key, value, done in zip(new, batch.values.tolist(), batch.settled) if done
         )
-        self.on_progress()
         values = np.array([known.get(key, math.nan) for key in keys])
         answered = np.array([key in known for key in keys])
         if batch.outputs:
