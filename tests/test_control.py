@@ -16,7 +16,7 @@ from benchmarks import plants
 from tests.conftest import ROOT, rms
 from ttfit.bellman import grid, optimal_runs, policy_iteration, search
 from ttfit.bellman.disturbances import Disturbances
-from ttfit.bellman.problem import Counter, plant_of
+from ttfit.bellman.problem import Counter, Problem
 from ttfit.regression import gradients
 
 LINE = {
@@ -162,7 +162,7 @@ def test_a_stiff_equation_is_integrated_with_its_cost():
         return np.column_stack([x[:, 1] - x[:, 0] ** 3, -2_000 * (x[:, 1] - np.sin(x[:, 0])) + u[:, 0]])
 
     rng, x, u = np.random.default_rng(0), np.array([[0.8, np.sin(0.8)]]), np.array([[0.5]])
-    plant = plant_of(Counter(), rng, rates, LINE["cost"], [(-1, 1)] * 2, [(-1, 1)], dt=0.2)
+    plant = Problem(rates, LINE["cost"], [(-1, 1)] * 2, [(-1, 1)], dt=0.2).plant(Counter(), rng)
     true = scipy.integrate.solve_ivp(
         lambda _, y: np.r_[rates(y[None], u)[0], LINE["cost"](y[None], u)],
         (0, 0.2),

@@ -7,7 +7,7 @@ from typing import Any
 
 from ttfit import limits
 from ttfit.app.command import INTERRUPTED, MISSED, announce, missed_expectations, require_writable, versions
-from ttfit.app.control_config import control_arguments
+from ttfit.app.control_config import control_problem
 from ttfit.app.control_report import control_report, save_figure
 from ttfit.app.document import Document
 from ttfit.app.experiment import Request
@@ -38,8 +38,8 @@ def solve_control(request: Request, figure: Path | None) -> int:
         figure_format(figure, "--figure")
     # The user's functions run in their config's folder, as simulators do.
     with chdir(home), document.blaming("step"):
-        config, arguments = control_arguments(document, home)
-        solver = Solver(**arguments)
+        config, problem = control_problem(document, home)
+        solver = Solver(problem, config.budget, config.seed)
         try:
             reason = solver.run(None if request.quiet else _show)
         except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""A control problem's config, and the arguments of the solver that it stands for."""
+"""A control problem's config: its keys, their checks, and the import of its functions."""
 
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from pydantic import Field
 from ttfit import limits
 from ttfit.app.config import Cube, NamedAxis, Section, Whole, require_expectable, validated_section
 from ttfit.app.document import Document
+from ttfit.bellman.problem import Problem
 from ttfit.errors import InputError
 from ttfit.evaluation.simulators import PythonSource
 from ttfit.model.axis import Axis
@@ -34,11 +35,11 @@ class ControlConfig(Section):
     expect: dict[str, float] = Field(default_factory=dict)
 
 
-def control_arguments(document: Document, folder: Path) -> tuple[ControlConfig, dict[str, Any]]:
-    """The config, and the keywords of `Solver`. The user's files, which lie in `folder`, are imported."""
+def control_problem(document: Document, folder: Path) -> tuple[ControlConfig, Problem]:
+    """The checked config and its problem. The user's files, which lie in `folder`, are imported."""
     config = validated_section(document, ControlConfig, document.content)
     require_expectable(document, config.expect, EXPECTABLE)
-    arguments = config.model_dump(exclude={"expect"})
+    arguments = config.model_dump(exclude={"budget", "seed", "expect"})
     for key in AXES:
         if arguments[key] is not None:
             written, arguments[key] = _axes(document, key, getattr(config, key))
@@ -47,7 +48,7 @@ def control_arguments(document: Document, folder: Path) -> tuple[ControlConfig, 
         if arguments[key] is not None:
             with document.blaming(key):
                 arguments[key] = PythonSource(arguments[key], folder).function()
-    return config, arguments
+    return config, Problem(**arguments)
 
 
 def _axes(document: Document, key: str, given: Any) -> tuple[Any, list[Axis]]:

@@ -1,7 +1,8 @@
 """Bellman's operator at single states: (TV)(x) = min over u of E[cost(x, u) + discount·V(step(x, u, w))].
 
-Controls are improved one at a time. A discrete one tries each of its values. A continuous one fits a parabola
-over shrinking steps and so stays near the policy: a wider search would find the value's errors instead.
+The minimum is found by coordinate descent over the controls. A discrete control tries each of its values. A
+continuous one takes parabolic steps of shrinking length, and so stays near the policy's control. That is
+deliberate: a global search would mostly find the places where the fitted V is too low.
 """
 
 from typing import Any
@@ -12,14 +13,14 @@ from ttfit.bellman.feedback import Value
 from ttfit.bellman.plant import Plant
 from ttfit.tensor.linalg import Array
 
-# The steps of the parabolas, in half-widths of the control.
+# The spacings of the three points of each parabola, in half-widths of the control.
 STEPS = (1 / 4, 1 / 16, 1 / 256)
-# A discrete control with more values tries so many, evenly spread.
+# A discrete control with more values than this tries only this many, evenly spread.
 MOST_LEVELS = 64
 
 
 def lookahead(plant: Plant, value: Value, x: Array, u: Array, t: Any = 0) -> Array:
-    """The expected cost of applying u (m, c) in x (m, d), with `value` for all later steps."""
+    """Q(x, u): the expected cost of applying u (m, c) in x (m, d), with `value` for all later steps."""
     total = np.zeros(len(x))
     for w, weight in zip(plant.disturbances.points, plant.disturbances.weights):
         following, cost = plant.advance(x, u, w)
@@ -31,7 +32,7 @@ def lookahead(plant: Plant, value: Value, x: Array, u: Array, t: Any = 0) -> Arr
 
 
 def backup(plant: Plant, value: Value, x: Array, u: Array, t: Any = 0) -> tuple[Array, Array]:
-    """The best controls that a search from `u` finds, and their lookahead."""
+    """The best controls (m, c) that a search from `u` finds, and their lookahead (m,), which is TV."""
     u, least = u.copy(), lookahead(plant, value, x, u, t)
 
     def attempt(k: int, column: Any) -> Array:
@@ -57,5 +58,5 @@ def backup(plant: Plant, value: Value, x: Array, u: Array, t: Any = 0) -> tuple[
 
 
 def levels_of(nodes: Array, most: int) -> Array:
-    """All the nodes, or `most` of them from the first to the last."""
+    """All the nodes, or `most` of them evenly spread from the first to the last."""
     return nodes[np.unique(np.linspace(0, len(nodes) - 1, min(most, len(nodes))).round().astype(int))]

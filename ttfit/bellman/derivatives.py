@@ -41,7 +41,10 @@ def expansion(function: Callable[[Array], Array], n: int) -> Expansion:
 
 
 def step_expansion(plant: Plant, x: Array, u: Array) -> Expansion:
-    """Of the next state's offset from x, and in the last column of the cost. Controls stay within bounds."""
+    """The expansion in z of the next state's offset from x, with that of the cost as a last column.
+
+    The differences are taken just inside the controls' bounds, and the result is extrapolated back to u.
+    """
     margin = CENTRAL_STEP * plant.control_scale
     inner = np.clip(u, plant.limits[0] + margin, plant.limits[1] - margin)
 
@@ -56,7 +59,7 @@ def step_expansion(plant: Plant, x: Array, u: Array) -> Expansion:
 
 
 def jacobians(plant: Plant, x: Array, u: Array) -> tuple[Array, Array]:
-    """The derivatives (m, n, d) of the next state and (m, n) of the cost. Controls are nudged inwards."""
+    """The derivatives in z of the next state (m, n, d) and of the cost (m, n), by one-sided differences."""
     d, n = x.shape[1], x.shape[1] + u.shape[1]
     steps = np.full((len(x), n), FORWARD_STEP)
     steps[:, d:][u > plant.limits.mean(axis=0)] *= -1
@@ -68,13 +71,18 @@ def jacobians(plant: Plant, x: Array, u: Array) -> tuple[Array, Array]:
 
 
 def convex(hessian: Array) -> Array:
-    """The symmetric matrix with its eigenvalues made positive."""
+    """The symmetric matrix with its eigenvalues replaced by their magnitudes, and kept above zero."""
     values, vectors = np.linalg.eigh(np.nan_to_num(hessian, posinf=0, neginf=0))
     return (vectors * (np.abs(values) + 1e-12 * np.abs(values).max() + 1e-100)) @ vectors.T
 
 
 def bounded_step(hessian: Array, gradient: Array, coupling: Array, room: Array) -> tuple[Array, Array, Array]:
-    """Newton's step within `room` (2, m, c), its gain, and its excess. Controls stay at a bound."""
+    """Newton's step (m, c) for the controls, kept within the bounds `room` (2, m, c).
+
+    `coupling` (m, c, d) is the mixed derivative in control and state. Also returns the feedback gain (m, c,
+    d), which is zero for a control at its bound, and by how much the unconstrained step exceeds the bounds
+    (m, c).
+    """
     identity = np.eye(gradient.shape[1])
     diagonal = np.einsum("mcc->mc", hessian)
     hessian = (

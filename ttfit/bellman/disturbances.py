@@ -1,7 +1,7 @@
-"""Random inputs of a step: fresh draws for simulations, and one fixed rule for expectations.
+"""Random inputs of a step: fresh draws for simulations, and one fixed quadrature rule for expectations.
 
-A rule that is drawn anew for each state would make Bellman's operator noisy. This one is a Latin hypercube,
-moved and whitened to the exact means and variances, so it averages any quadratic without error.
+New draws for each state would make Bellman's operator noisy. The fixed rule is a Latin hypercube, shifted and
+whitened to have the exact means and covariance, so it integrates any quadratic exactly.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,16 +16,17 @@ from ttfit.errors import InputError
 from ttfit.model.domain import Domain
 from ttfit.tensor.linalg import Array
 
-# Quantiles that stand in for a distribution, to find its moments and its atoms.
+# Moments and discrete values of a distribution are found from this many evenly spaced quantiles.
 FINE = 2**16
-# A rule has this many points, and two more for each disturbance. Few atoms are all listed instead.
+# A rule has LEAST_POINTS points, plus two for each disturbance. If all disturbances are discrete, with at
+# most MOST_ATOMS combinations of values, the rule lists those instead.
 LEAST_POINTS = 8
 MOST_ATOMS = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Disturbances:
-    """Independent inputs. Each of `quantiles` maps shares in (0, 1) to values."""
+    """Independent inputs, each given by its quantile function (the inverse distribution function)."""
 
     quantiles: Sequence[Any] = ()
 
@@ -60,7 +61,7 @@ class Disturbances:
 
     @cached_property
     def typical(self) -> Array:
-        """The means, or for a discrete disturbance its median, which is a value that it takes."""
+        """The means; for a discrete disturbance the median, so that `step` gets a possible value."""
         return np.where(self._discrete, self._fine[FINE // 2], self._fine.mean(axis=0))
 
     @cached_property
@@ -89,7 +90,7 @@ class Disturbances:
     def weights(self) -> Array:
         return self._rule[1]
 
-    def calm(self) -> "Disturbances":
+    def fixed_at_typical(self) -> "Disturbances":
         return Disturbances([lambda shares, w=w: np.full(len(shares), w) for w in self.typical])
 
 

@@ -28,14 +28,15 @@ def model_axes(states: Domain, bounds: Array, horizon: int | None) -> Domain:
     return Domain([*axes, Axis(range=(0, max(horizon - 1, 1)), name=TIME)] if horizon else axes)
 
 
-class _OfState:
-    """Models of the same variables. Beyond their axes they are constant."""
+class _StateFunction:
+    """Several models of the state. Beyond the ends of their axes they are constant."""
 
     def __init__(self, models: Sequence[Model], states: Domain, horizon: int | None) -> None:
         self.models, self.states, self.horizon = tuple(models), states, horizon
 
     @property
     def max_rank(self) -> int:
+        """The largest rank of any of the trains."""
         return max(max(model.ranks) for model in self.models)
 
     @cached_property
@@ -72,23 +73,54 @@ class _OfState:
         return states
 
 
-class Value(_OfState):
-    """The least cost that remains from a state. `model` is its train."""
+class Value(_StateFunction):
+    """The value function: the least total cost from a state onwards. Call it as ``value(x)``.
+
+    Attributes
+    ----------
+    model : Model
+        Its train. The axes reach beyond the states' ranges, and with a horizon end with ``step``.
+    """
 
     @property
     def model(self) -> Model:
         return self.models[0]
 
     def __call__(self, x: Any, t: Any = 0) -> Array:
-        """Values (m,) at states (m, d), after `t` steps of a finite horizon."""
+        """The value at the given states.
+
+        Parameters
+        ----------
+        x : array_like, shape (m, d) or (d,), or a mapping from the states' names to arrays
+            States. They may lie outside the states' ranges, where the value is less accurate.
+        t : int or array_like of shape (m,), optional
+            With a finite horizon, the number of steps already taken.
+
+        Returns
+        -------
+        ndarray, shape (m,)
+        """
         return self.at(self._checked(x, t), t)
 
     def at(self, x: Array, t: Any = 0) -> Array:
+        """As a call, for an array (m, d) of floats that is not checked."""
         return self._outputs(x, t)[:, 0]
 
 
-class Policy(_OfState):
-    """The control to apply in a state: one of `models` for each, moved to the nearest allowed value."""
+class Policy(_StateFunction):
+    """A feedback policy: the control to apply in each state. Call it as ``policy(x)``.
+
+    It comes from `ttfit.control` as ``solution.policy``, or from `Policy.load`.
+
+    Attributes
+    ----------
+    models : tuple of Model
+        One train for each control. A call moves their outputs to the nearest allowed values.
+    states, controls : Domain
+        The axes of the problem.
+    horizon : int or None
+        The number of steps, if it is finite.
+    """
 
     def __init__(
         self, models: Sequence[Model], states: Domain, horizon: int | None, controls: Domain
@@ -99,10 +131,24 @@ class Policy(_OfState):
         self._discrete = not all(axis.continuous for axis in controls)
 
     def __call__(self, x: Any, t: Any = 0) -> Array:
-        """Controls (m, c) at states (m, d), after `t` steps of a finite horizon."""
+        """The controls to apply in the given states.
+
+        Parameters
+        ----------
+        x : array_like, shape (m, d) or (d,), or a mapping from the states' names to arrays
+            States. They may lie outside the states' ranges.
+        t : int or array_like of shape (m,), optional
+            With a finite horizon, the number of steps already taken.
+
+        Returns
+        -------
+        ndarray, shape (m, c)
+            Controls within their bounds; a discrete control takes one of its listed values.
+        """
         return self.at(self._checked(x, t), t)
 
     def at(self, x: Array, t: Any = 0) -> Array:
+        """As a call, for an array (m, d) of floats that is not checked."""
         u = self._outputs(x, t)
         return (
             self.controls.snapped(u) if self._discrete else np.minimum(np.maximum(u, self._low), self._high)
@@ -110,7 +156,17 @@ class Policy(_OfState):
 
     @classmethod
     def load(cls, folder: str | Path) -> "Policy":
-        """The policy that `ttfit control` or `Solution.save` wrote to a folder."""
+        """Read a saved policy. The code of the plant is not needed.
+
+        Parameters
+        ----------
+        folder : str or Path
+            A folder that ``ttfit control`` or `Solution.save` wrote.
+
+        Returns
+        -------
+        Policy
+        """
         first = model_in(Path(folder) / policy_file(0))
         if "control" not in first.record:
             raise InputError(f"{Path(folder) / policy_file(0)} is a model, but not of a policy")
@@ -126,7 +182,7 @@ def policy_file(control: int) -> str:
 
 
 def as_solved(model: Model, points: Array, outputs: Array) -> tuple[Array, Array]:
-    """A saved model's outputs, as allowed controls if it is a policy, and which points are outside."""
+    """For a saved value or policy: `outputs` moved to allowed controls, and which points are outside."""
     states, record = Domain(model.record["states"]), model.record
     if "control" in record:
         outputs = Domain([record["controls"][record["control"]]]).snapped(outputs[:, None])[:, 0]
@@ -134,7 +190,7 @@ def as_solved(model: Model, points: Array, outputs: Array) -> tuple[Array, Array
 
 
 class Candidate(NamedTuple):
-    """What one iteration of a method proposes."""
+    """A value function and a policy that one iteration of a method proposes."""
 
     method: str
     value: Value

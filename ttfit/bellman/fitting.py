@@ -1,4 +1,7 @@
-"""Smooth models of the value and of the controls, refitted as labelled states come in."""
+"""Least-squares fits of smooth trains to the value and the controls, from values and gradients at states.
+
+Each refit continues from the previous train. The solver is in `regression/gradients.py`.
+"""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -25,19 +28,19 @@ from ttfit.tensor.train import TensorTrain
 # A core has at most FEATURES × MOST_RANK² unknowns, which bounds the time of a refit.
 FEATURES = 7
 MOST_RANK = 10
-# The prior: each feature is this much smaller than the one before.
+# Each feature is scaled by this factor relative to the one before, so the ridge penalises high degrees more.
 DECAY = 0.5
 # Fits end at these relative errors. A policy's error enters the cost only through its square.
 VALUE_ERROR = 3e-3
 POLICY_ERROR = 1e-2
-# The weight of a gradient, for a change by a half-width, relative to that of a value.
+# The weight of a gradient (per half-width) in the least squares, relative to that of a value.
 GRADIENT_WEIGHT = 0.1
-# One run in so many is held out.
+# One run in this many is held out, to choose the ranks.
 HELD_OUT = 8
 
 
 class Labels(NamedTuple):
-    """Values (m,) at points (m, n) of a model's axes. Points of one run are held out together."""
+    """Training data: values (m,) and gradients at points (m, n). Points of one run are held out together."""
 
     points: Array
     runs: Array
@@ -55,7 +58,8 @@ class Labels(NamedTuple):
     def of_controls(self, plant: Plant, u: Array, gains: Array, excess: Array) -> list["Labels"]:
         """For each control, its labels at these points. `gains` and `excess` are in half-widths.
 
-        Past a bound, the control that would be best without it keeps the labels smooth.
+        A control that is clipped at its bound has a kink, which polynomials fit badly. So the label there is
+        a smooth function of the unconstrained optimum, and the policy clips the fitted train afterwards.
         """
         return [
             self._replace(
@@ -76,7 +80,7 @@ def joined(parts: Sequence[Labels]) -> Labels:
 
 
 class Learner:
-    """The trains so far. They begin as the regulator's, in the order that the first labels suggest."""
+    """The trains so far. They start as the regulator's, with the states ordered by the first labels."""
 
     def __init__(self, regulator: Regulator) -> None:
         self.regulator, self.plant = regulator, regulator.plant
@@ -93,7 +97,7 @@ class Learner:
         return Value([self._refitted("", 0, labels, VALUE_ERROR)], self.plant.states, self.plant.horizon)
 
     def policy(self, method: str, labels: Sequence[Labels]) -> Policy:
-        """Each method continues its own trains."""
+        """The policy refitted to each control's labels. Each method continues from its own last trains."""
         models = [self._refitted(method, k, own, POLICY_ERROR) for k, own in enumerate(labels, 1)]
         return Policy(models, self.plant.states, self.plant.horizon, self.plant.controls)
 
@@ -105,7 +109,7 @@ class Learner:
 
 
 class Space:
-    """The features along each axis: polynomials where the points lie, which go on as lines beyond them."""
+    """The features of each axis: polynomials over the range of the points, extended linearly beyond it."""
 
     def __init__(self, plant: Plant, points: Array, order: Sequence[int]) -> None:
         self._axes, self._order = model_axes(plant.states, wide_bounds(plant), plant.horizon), order
@@ -114,7 +118,7 @@ class Space:
         self._ends = np.column_stack([np.minimum(low, corners[0]), np.maximum(high, corners[1])])
         self._ends = np.clip(self._ends.T, *self._axes.limits()).T
         self._bases, changes = zip(*(_features(self._axes[k], *self._ends[k]) for k in order))
-        # A function of all the variables then has a norm that does not grow with their number.
+        # The square root keeps a function's norm from growing with the number of variables.
         sizes = np.r_[1, DECAY ** np.arange(FEATURES - 1) / np.sqrt(len(order))]
         self._changes = [change * sizes for change in changes]
         self._scale = np.r_[plant.scale, 0.0]  # no derivative in time is known
@@ -132,12 +136,14 @@ class Space:
         return Samples(features, labels.values, labels.weights, slopes, gradients, labels.gradient_weights)
 
     def projected(self, model: Model) -> list[Array]:
-        """The cores of a model in the same order, by least squares where the points lie."""
+        """The cores in these features of a model with the same order, by least squares over the points'
+        range.
+        """
         cores = []
         for k, basis, change, pieces in zip(self._order, self._bases, self._changes, model.pieces):
             unit = self._axes[k].to_unit(np.linspace(self._ends[k, 0], self._ends[k, 1], 8 * FEATURES))
             cores.append(np.linalg.pinv(basis.design(unit) @ change) @ pieces.at(unit))
-        # A constant keeps the sides of the first sweep from vanishing, should the model be zero.
+        # If the model is zero, a tiny constant keeps the first sweep's equations from being singular.
         constant = TensorTrain([np.eye(1, FEATURES)[:, :, None]] * len(cores)) * 1e-9
         return (TensorTrain(cores) + constant).round(1e-6, ranks=MOST_RANK - 2).cores
 
@@ -146,7 +152,11 @@ class Space:
 
 
 def _features(axis: Axis, low: float, high: float) -> tuple[Polynomials, Array]:
-    """1, x and x² hold everywhere, since a regulator is made of them. Higher degrees would explode."""
+    """A basis, and the features' coefficients in it.
+
+    Degrees up to 2 stay polynomials everywhere, so that the regulator is represented exactly. Higher degrees
+    would grow too fast outside [low, high], and continue as their tangents.
+    """
     if axis.periodic:
         return harmonics(FEATURES)
     first, last = axis.to_unit(np.array([low, high]))
@@ -160,7 +170,7 @@ def _features(axis: Axis, low: float, high: float) -> tuple[Polynomials, Array]:
 
 
 def _order(plant: Plant, labels: Labels) -> list[int]:
-    """An order in which states stay close if the value's slope along one depends on the other."""
+    """An order of the states that keeps two close if the value's derivative in one depends on the other."""
     (count, d), gradients = labels.gradients.shape, labels.gradients
     offsets = plant.offset(labels.points[:, :d], plant.centre)
     design = np.column_stack([offsets, offsets**2, offsets**3])

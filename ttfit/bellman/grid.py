@@ -1,9 +1,12 @@
-"""Dynamic programming on a grid, for up to four states. It finds the global optimum, creases and all.
+"""Dynamic programming on a grid, for up to four states. It finds global optima, also with kinks in the value.
 
-Successors are interpolated linearly, which turns the plant into a Markov chain on the nodes (Kushner and
-Dupuis). Such interpolation is monotone, so the iteration converges where one through polynomials or a cross
-diverges: there the minimum seeks out every error that is too low. Modified policy iteration solves the chain,
-on finer grids in turn, and the tables are then compressed to trains.
+Interpolating the value linearly at each successor state turns the plant into a Markov chain on the nodes
+(Kushner and Dupuis, "Numerical Methods for Stochastic Control Problems in Continuous Time"). Linear
+interpolation is monotone, so value iteration converges. With polynomials or a cross it can diverge, because
+the minimum over controls selects every error that is too low.
+
+The chain is solved by modified policy iteration on up to three grids, each finer than the last. The tables of
+values and controls are then compressed to trains by TT-SVD.
 """
 
 import itertools
@@ -28,22 +31,22 @@ from ttfit.tensor.linalg import Array, deviation
 from ttfit.tensor.threads import chunks
 from ttfit.tensor.train import TensorTrain
 
-# By the number of states: the nodes across the box on an axis of the finest grid.
+# For each number of states, the nodes along an axis of the finest grid.
 FINEST = {1: 1_025, 2: 401, 3: 65, 4: 25}
 # Memory limits the transitions (nodes × controls × disturbances) and the entries of a finite horizon's table.
 MOST_TRANSITIONS = 12_000_000
 MOST_ENTRIES = 4_000_000
 LEAST_NODES = 9
-# Along an axis on which runs leave the box, the grid follows them for at most this many half-widths.
+# If runs leave the box along an axis, the grid extends after them by at most this many half-widths.
 MARGIN = 4.0
-# Cells at the steady state, where runs stay, are this share of the mean width.
+# Runs spend most steps near the steady state, so cells there are only this share of the mean width.
 FOCUS = 0.4
 SWEEPS_PER_POLICY = 24
 MOST_POLICIES = 60
 FOLLOWED_STEPS = 12
-# Iteration ends when the changes to come, and compression stops at, about this share of the values' spread.
+# The error allowed in iteration and in compression, relative to the values' standard deviation.
 ACCURACY = 1e-3
-# It bounds the time of a policy's call.
+# This bounds the time of a call of the policy.
 MOST_RANK = 200
 
 
@@ -61,7 +64,7 @@ class Grid:
         return np.stack(np.meshgrid(*self.nodes, indexing="ij"), axis=-1).reshape(-1, len(self.nodes))
 
     def places(self, x: Array) -> Array:
-        """Fractional indices (m, d), clipped to the grid."""
+        """The positions (m, d) of states as fractional indices, clipped to the grid."""
         columns = [np.interp(column, nodes, np.arange(len(nodes))) for column, nodes in zip(x.T, self.nodes)]
         return np.column_stack(columns)
 
@@ -115,7 +118,7 @@ def _levels(plant: Plant) -> list[Array]:
 
 
 def sizes(plant: Plant, allowance: float) -> list[int]:
-    """The nodes along an axis for each grid in turn, if `allowance` evaluations pay for any."""
+    """The nodes along an axis for each grid in turn. Empty if memory or `allowance` permit no useful grid."""
     d, levels = len(plant.states), _levels(plant)
     each = (math.prod(map(len, levels)) + 1 + 4 * len(levels)) * len(plant.disturbances.weights)
     nodes = min(min(MOST_TRANSITIONS, allowance / 4) / each, MOST_ENTRIES / (plant.horizon or 1))
@@ -150,7 +153,11 @@ def grid_candidates(
 
 
 def _chosen(regulator: Regulator, grid: Grid, actions: Array, choices: Array) -> Array:
-    """The controls (steps, nodes, c). At the steady state cells hide the curvature, so use the regulator."""
+    """The chosen controls (steps, nodes, c).
+
+    Next to the steady state the regulator is used, since linear interpolation cannot resolve the value's
+    minimum.
+    """
     controls, near = actions[np.arange(len(actions)), choices], np.ones(len(actions), dtype=bool)
     if regulator.steady and regulator.plant.smooth:
         for column in np.abs(regulator.plant.offset(grid.points, regulator.x)).T:
@@ -208,7 +215,7 @@ def _nodes(regulator: Regulator, policy: Policy, size: int, rng: np.random.Gener
 
 
 def _actions(regulator: Regulator, policy: Policy, x: Array, level: int) -> Array:
-    """The controls (m, a, c) to try: a coarse set for all nodes, and a finer one around the last policy."""
+    """The controls (m, a, c) to try: a coarse set for all nodes, and a finer one around the last policy's."""
     plant, levels = regulator.plant, _levels(regulator.plant)
     shared = np.array(list(itertools.product(*levels)))
     trials = [last := policy.at(x)]
@@ -239,19 +246,19 @@ def _transitions(grid: Grid, actions: Array) -> tuple[Array, Array]:
 
 
 def _finite(costs: Array, factor: float) -> Array:
-    """An infinite cost would spread through interpolation, so it becomes a multiple of the largest other."""
+    """Infinite costs become `factor` times the largest finite one, or interpolation would spread them."""
     finite = np.isfinite(costs)
     return np.where(finite, costs, factor * np.abs(costs).max(where=finite, initial=0.0))
 
 
 def _pinned(regulator: Regulator, x: Array) -> Array:
-    """The nodes where the value is zero. Without a discount, nothing else fixes its level."""
+    """The nodes where the value is fixed at zero. Without a discount it is defined only up to a constant."""
     plant = regulator.plant
     return np.flatnonzero((np.abs(plant.offset(x, regulator.x)) < 1e-4).all(axis=1) & (plant.discount == 1))
 
 
 def _backwards(grid: Grid, places: Array, costs: Array) -> tuple[Array, Array]:
-    """The values and the choices (steps, nodes) of a finite horizon."""
+    """The values and the choices (steps, nodes) for a finite horizon, by backward induction."""
     plant = grid.plant
     values, choices = np.zeros((plant.steps + 1, len(costs))), np.zeros((plant.steps, len(costs)), np.int64)
     values[-1] = _finite(plant.final_cost(grid.points), 10)
@@ -263,7 +270,7 @@ def _backwards(grid: Grid, places: Array, costs: Array) -> tuple[Array, Array]:
 def _stationary(
     grid: Grid, places: Array, costs: Array, values: Array, pinned: Array, steps: int = 1
 ) -> tuple[Array, Array]:
-    """The values and the choices (1, nodes) of an endless run, whose transitions take so many steps."""
+    """The values and the choices (1, nodes) for an infinite horizon. One transition takes `steps` steps."""
     nodes, values = np.arange(len(costs)), values.copy()
     places[pinned], costs[pinned], values[pinned] = grid.places(grid.points[pinned])[:, None, None], 0, 0
     choices, unused = np.zeros((2, len(costs)), np.int64)

@@ -1,7 +1,7 @@
-"""A policy from a value: the minimisers of Bellman's operator, with their derivatives.
+"""Policy improvement: fitting a policy to the minimisers of Bellman's operator, and to their derivatives.
 
-Where Q(x, u) is the lookahead, a minimiser has ∂Q/∂u = 0, so its derivative is −Q_uu⁻¹·Q_ux. That makes each
-labelled state worth d + 1 values to the fit.
+With Q(x, u) the lookahead, a minimiser u(x) has ∂Q/∂u = 0, so du/dx = −Q_uu⁻¹·Q_ux. Each labelled state thus
+gives the fit d + 1 numbers instead of one.
 """
 
 import numpy as np
@@ -20,7 +20,7 @@ METHOD = "policy improvement"
 def improved(
     learner: Learner, value: Value, policy: Policy, count: int, rng: np.random.Generator
 ) -> Candidate:
-    """The policy fitted to the minimisers at `count` states. They are sought near those of `policy`."""
+    """The policy fitted to the minimisers at `count` states, searched from the controls of `policy`."""
     plant = learner.plant
     (x, weights), t = places.mixed(plant, policy, count, 0, rng), rng.integers(plant.horizon or 1, size=count)
     u = backup(plant, value, x, policy.at(x, t), t)[0]
@@ -32,14 +32,14 @@ def improved(
     return Candidate(METHOD, value, learner.policy(METHOD, labels.of_controls(plant, u, gains, excess)))
 
 
-def price(plant: Plant) -> int:
+def evaluations_per_state(plant: Plant) -> int:
     """About the evaluations that `improved` spends on each state."""
     c = len(plant.controls)
     return len(plant.disturbances.weights) * (c + 1) * (len(plant.states) + c + 12) + places.SETTLING_STEPS
 
 
 def _derivatives(plant: Plant, value: Value, x: Array, u: Array, t: Array) -> tuple[Array, Array, Array]:
-    """The gains (m, c, d), the excess (m, c) over the bounds, and how far (m,) the gains can be trusted."""
+    """The gains du/dx (m, c, d), the excess (m, c) over the bounds, and a weight (m,) for the gains."""
     d, n = x.shape[1], x.shape[1] + u.shape[1]
     signs = np.c_[np.ones(x.shape), np.where(u > plant.limits.mean(axis=0), -1, 1)]
     nudges = np.r_[np.zeros((1, n)), CENTRAL_STEP * np.diag(np.r_[plant.scale, plant.control_scale])]
@@ -58,6 +58,6 @@ def _derivatives(plant: Plant, value: Value, x: Array, u: Array, t: Array) -> tu
     curvature[~convex], slopes[~convex] = np.eye(n)[d:], 0
     room = (plant.limits[:, None] - u) / plant.control_scale
     _, gains, excess = bounded_step(curvature[:, :, d:], slopes[:, :, 0], curvature[:, :, :d], room)
-    # Where Q is nearly flat, its minimiser is steep but hardly matters.
+    # Where Q is nearly flat in u, the gains are large but hardly affect the cost, so they get less weight.
     sizes = (gains**2).sum(axis=(1, 2))
     return gains, excess, convex / np.maximum(sizes / (np.quantile(sizes, 0.9) or 1), 1)

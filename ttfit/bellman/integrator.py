@@ -14,7 +14,7 @@ from ttfit.bellman.plant import Move, Plant
 from ttfit.errors import InputError
 from ttfit.tensor.linalg import Array, rms
 
-# Substeps are doubled until that changes states, in half-widths, and relative costs by less than this.
+# Substeps are doubled until that changes states (in half-widths) and costs (relatively) by less than this.
 ACCURACY = 1e-3
 MOST_SUBSTEPS = 64
 PROBES = 64
@@ -48,11 +48,13 @@ def integrated(plant: Plant, dt: float, rng: np.random.Generator) -> Plant:
         if np.mean(errors < ACCURACY) >= 0.9:
             return replace(plant, move=coarse)
         substeps *= 2
-    raise InputError(f"{MOST_SUBSTEPS} substeps do not integrate a step of dt = {dt:g}; shorten it", "dt")
+    raise InputError(
+        f"dt = {dt:g} is too long to integrate accurately in {MOST_SUBSTEPS} substeps; make it smaller", "dt"
+    )
 
 
 def _stepper(rates: Move, linear: Array, reference: Array, dt: float, substeps: int) -> Move:
-    """`linear` is Lᵀ, since states are rows."""
+    """The move over `dt` by ETDRK4. `linear` is Lᵀ, since states are rows."""
     h = dt / substeps
     half, half_gain, *_ = _phi_functions(h / 2 * linear)
     whole, first, second, third = _phi_functions(h * linear)

@@ -1,4 +1,4 @@
-"""Scoring values and policies by simulation, from starts that no method has seen."""
+"""Comparing values and policies by closed-loop simulation, from starts that no fit has used."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,16 +11,16 @@ from ttfit.bellman.plant import Plant
 from ttfit.bellman.simulation import Runs, runs, trajectory
 from ttfit.tensor.linalg import Array, rms
 
-# With disturbances each start is run so many times, which separates their scatter from the value's error.
+# With disturbances each start is run this many times, to separate random scatter from the value's error.
 REPEATS = 8
-# Beside given starts, those in the box count this much when policies are compared.
+# If the user gave starts, random starts in the box have this weight when policies are compared.
 BOX_WEIGHT = 0.1
 # A relative residual below this is rounding.
 EXACT = 1e-8
 
 
 class Score(NamedTuple):
-    """Of one policy, for each start: the mean cost and its variance, and the shares of runs that failed."""
+    """For each start: a policy's mean cost, that mean's variance, and the shares of runs that failed."""
 
     costs: Array
     variances: Array
@@ -30,7 +30,7 @@ class Score(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Judge:
-    """Every policy meets the same starts and disturbances. The first `given` starts are the user's."""
+    """Simulates all policies with the same starts and noise. The first `given` starts are the user's."""
 
     plant: Plant
     starts: Array
@@ -39,7 +39,7 @@ class Judge:
 
     @classmethod
     def drawn(cls, plant: Plant, count: int, rng: np.random.Generator) -> "Judge":
-        """For about `count` runs in the box, and at most as many from the given starts."""
+        """A judge with about `count` runs from the box, and at most as many from the user's starts."""
         count = max(count // 4, 2) if plant.noisy else count
         given = plant.box[:0] if plant.starts is None else rng.permutation(plant.starts)[:count]
         if plant.noisy and len(given):
@@ -48,7 +48,7 @@ class Judge:
 
     @property
     def main(self) -> slice:
-        """The starts that the reported cost is the mean of."""
+        """The starts for which the cost is reported: the user's if there are any, and otherwise all."""
         return slice(self.given or None)
 
     @property
@@ -68,7 +68,7 @@ class Judge:
             variances = found.costs.var(axis=0, ddof=1) / repeats
             if plant.target is not None:
                 # Disturbances keep any policy off the target, so that is checked without them.
-                missed = 1.0 * runs(plant.calm(), policy.at, self.starts, rng).missed
+                missed = 1.0 * runs(plant.without_noise(), policy.at, self.starts, rng).missed
         return Score(found.costs.mean(axis=0), variances, found.diverged.mean(axis=0), missed)
 
     def cost(self, score: Score) -> tuple[float, float]:
@@ -82,7 +82,7 @@ class Judge:
         return float(costs.mean()), float(np.sqrt(variance / len(costs)))
 
     def gain(self, new: Score, old: Score) -> float:
-        """The share by which the new policy costs less. A failed run costs more than any that succeeds."""
+        """The relative saving of the new policy. A failed run counts as costlier than any successful one."""
         costs = np.array([new.costs, old.costs])
         failed = np.array([new.diverged + new.missed, old.diverged + old.missed])
         finite = np.isfinite(costs)
@@ -93,16 +93,17 @@ class Judge:
         return float(sum(weight * (pair[1] - pair[0]) / (np.abs(pair).max() or 1) for pair, weight in means))
 
     def value_error(self, value: Value, score: Score) -> float:
-        """The root mean square of the value less the cost achieved, relative to that of the cost.
+        """The root mean square of (value − simulated cost), relative to that of the cost.
 
-        The scatter of the runs is subtracted, and the result is no less than that scatter could hide.
+        With disturbances, the variance of the simulated costs is subtracted. The result is then at least the
+        smallest error that so few runs could detect.
         """
         squares = self._squares(value, score, self.main)
-        hidden = squares.std() / np.sqrt(len(squares)) if self.plant.noisy else 0.0
-        return float(np.sqrt(max(squares.mean(), hidden)))
+        detectable = squares.std() / np.sqrt(len(squares)) if self.plant.noisy else 0.0
+        return float(np.sqrt(max(squares.mean(), detectable)))
 
     def misfit(self, value: Value, score: Score) -> float:
-        """The value's error at all the starts, by which values are compared. Scatter can make it negative."""
+        """The value's error at all starts, for comparing values. Subtracting scatter can make it negative."""
         means = [(self._squares(value, score, rows).mean(), weight) for rows, weight in self._groups]
         return float(sum(weight * np.sign(mean) * np.sqrt(abs(mean)) for mean, weight in means))
 
@@ -118,7 +119,7 @@ class Judge:
         return rms(value.at(self.starts) - backup(self.plant, value, self.starts, policy.at(self.starts))[1])
 
     def exact(self, value: Value, policy: Policy) -> bool:
-        """Whether they solve Bellman's equation to rounding, at the starts and along their runs."""
+        """Whether both solve Bellman's equation to rounding error, at the starts and along their runs."""
         plant, rng = self.plant, np.random.default_rng(self.seed)
         steps = plant.horizon or 16
         t = np.r_[np.zeros(len(self.starts), int), rng.integers(steps, size=len(self.starts))]

@@ -1,8 +1,12 @@
-"""Fitting the value and the policy to optimal open-loop runs, for many states and a smooth plant.
+"""Fitting the value and the policy to optimal open-loop runs: the method for smooth plants with many states.
 
-The policy is fitted to the runs' controls, or to Bellman's minimisers for the fitted value. The second gives
-far more data, but a value that is hard to fit is too rough to steer by. Simulation decides between them.
-Later runs also start where the last policy went, so its errors are corrected where they happen (DAgger).
+Each round optimises a batch of runs (`trajectories.py`) and fits the value to their costs and costates. Two
+policies are then proposed. One is fitted to the runs' controls. The other is fitted to the minimisers of
+Bellman's operator for the fitted value; it has far more data, but fails if the value's gradient is
+inaccurate. Simulation decides between them.
+
+Later rounds also start runs at states that the last policy visited, so that its errors are corrected where
+they occur. This is DAgger (Ross, Gordon and Bagnell, 2011).
 """
 
 from collections.abc import Callable, Iterator
@@ -20,24 +24,26 @@ from ttfit.tensor.linalg import Array
 METHOD = "optimal runs"
 MOST_ROUNDS = 4
 IMPROVED_STATES = 1_024
-# A round has about so many steps in all, within these numbers of runs. The first has the fewest.
+# A round has about ROUND_STEPS steps in all, within these numbers of runs. The first round has the fewest.
 ROUND_STEPS = 65_536
 FEWEST_RUNS, MOST_RUNS = 192, 512
-# Memory limits the entries of their gains.
+# Memory limits the number of entries in the runs' feedback gains.
 MOST_GAINS = 30_000_000
 PILOT_RUNS = 24
 LONGEST_RUN = 512
-# Runs are long enough when the regulator's value misjudges what follows them by less than this share.
+# The regulator's value stands for the cost after a run's end. Runs are lengthened until the error of that is
+# below this share of the total.
 TAIL_ERROR = 3e-3
-# Labels of a run, and the power that crowds their times towards its beginning. The value matters at the
-# starts. The policy matters all the way, and its labels have no exact gradients.
+# The labels taken from each run, and a power that concentrates their times at its beginning. The value
+# matters mostly at the starts. The policy matters along the whole run, and its labels have no exact
+# gradients.
 VALUE_LABELS, VALUE_CROWDING = 5, 4
 POLICY_LABELS, POLICY_CROWDING = 14, 2
 # The runs' gains are only approximate derivatives of the policy, so they weigh less than other gradients.
 GAIN_WEIGHT = 0.01
-# A run is close to the steady state when this share of a typical start's cost remains.
+# A run counts as close to the steady state once only this share of a typical run's cost remains.
 CLOSE = 0.01
-# The weights, in runs, that hold the fits and their slopes to the regulator at the steady state.
+# Weights, relative to one run, that tie the fits and their gradients to the regulator at the steady state.
 PIN, SLOPE_PIN = 1e4, 3.0
 
 
@@ -46,10 +52,13 @@ def optimal_runs(
 ) -> Iterator[list[Candidate]]:
     """The candidates of each round. `best` gives the best so far, and `allowance` the evaluations left."""
     regulator, plant = learner.regulator, learner.plant
-    calm = regulator_of(plant.calm(), rng) if plant.noisy else regulator
-    optimiser, beginnings = Optimiser(plant.calm().relaxed(), calm, rng), places.first_steps(plant)
+    noise_free = regulator_of(plant.without_noise(), rng) if plant.noisy else regulator
+    optimiser, first_steps = (
+        Optimiser(plant.without_noise().relaxed(), noise_free, rng),
+        places.first_steps(plant),
+    )
     # Disturbances add to the runs' costs about what they add to the regulator's.
-    added = regulator.forms[:, 0, 0] - calm.forms[:, 0, 0]
+    added = regulator.forms[:, 0, 0] - noise_free.forms[:, 0, 0]
     steps, policy = plant.horizon or _length(optimiser, best().policy.at, rng), best().policy
     batches = _pins(regulator)
     # With disturbances, these runs are only a start for policy iteration.
@@ -58,8 +67,8 @@ def optimal_runs(
         count = min(count, MOST_GAINS / (steps * len(plant.states) * len(plant.controls)))
         # A run takes about ten passes, and a round may spend half of what is left.
         count = min(count, allowance() / 2 / (10 * steps * (len(plant.states) + len(plant.controls) + 4)))
-        for first in beginnings:
-            x, weights = places.starts(plant, max(int(count) // len(beginnings), 16), rng)
+        for first in first_steps:
+            x, weights = places.starts(plant, max(int(count) // len(first_steps), 16), rng)
             if turn:
                 x[::3] = places.visited(plant, policy, x[::3], steps - first, first, rng)
             guess = _guess(optimiser, best().policy.at, x, steps - first, first)
@@ -71,11 +80,17 @@ def optimal_runs(
             batches.append(_labelled(regulator, paths, found, weights[sound], first, rng))
         values, *controls = map(joined, zip(*batches))
         value, candidates = learner.value(values), []
-        # Once one source of a policy has proved best, the other is dropped.
+        # Once one of the two kinds of policy is the best so far, the other is no longer fitted.
         if best().method != improvement.METHOD:
             candidates.append(Candidate(METHOD, value, policy := learner.policy(METHOD, controls)))
         if best().method != METHOD:
-            count = int(np.clip(allowance() / 4 / improvement.price(plant), 64, IMPROVED_STATES * (turn + 1)))
+            count = int(
+                np.clip(
+                    allowance() / 4 / improvement.evaluations_per_state(plant),
+                    64,
+                    IMPROVED_STATES * (turn + 1),
+                )
+            )
             candidates.append(improvement.improved(learner, value, policy, count, rng))
         yield candidates
         policy = best().policy if best().method == improvement.METHOD else policy
@@ -92,7 +107,7 @@ def _guess(optimiser: Optimiser, policy: Feedback, x: Array, steps: int, first: 
 
 
 def _length(optimiser: Optimiser, policy: Feedback, rng: np.random.Generator) -> int:
-    """Double the runs' length until the regulator's value is right about what follows them."""
+    """The number of steps of a run: doubled until the regulator's value predicts the cost that follows."""
     plant, steps = optimiser.plant, 16
     x = places.starts(plant, PILOT_RUNS, rng)[0]
     while steps < min(plant.steps, LONGEST_RUN):
@@ -131,15 +146,15 @@ def _labelled(
     at, points, own = chosen(POLICY_LABELS, POLICY_CROWDING)
     remaining = np.abs(paths.values - paths.values[:, -2:-1])
     remoteness = 1 + remaining[at] / (CLOSE * np.median(remaining[:, 0]) or 1)
-    # Close to the steady state, a small error can hold the plant away from it for ever. There the gains are
-    # also the policy's derivatives, as the curvature that they leave out is proportional to the costate.
+    # Near the steady state a small error in the policy leaves a permanent offset, so labels there weigh more.
+    # The gains there are also true derivatives: the curvature that they omit is proportional to the costate.
     own /= np.sqrt(CLOSE * remoteness)
     shared = Labels(points, at[0], own, own, found.costates[at], GAIN_WEIGHT * own / remoteness**2)
     return labels + shared.of_controls(plant, paths.controls[at], found.gains[at], found.excess[at])
 
 
 def _pins(regulator: Regulator) -> list[list[Labels]]:
-    """The regulator's value, controls and their slopes at the steady state, if they are exact there."""
+    """Labels of the regulator's value, controls and gradients at the steady state, where they are exact."""
     form, law = regulator.forms[0], regulator.laws[0]
     if not regulator.steady:
         return []

@@ -1,8 +1,9 @@
-"""Plants that consist of independent parts, whatever the order of their variables.
+"""Splitting a plant into independent parts, whatever the order of its variables.
 
-If no step joins two groups of states and controls, and the cost is a sum over the groups, then the value is
-the sum of their values. Each part is solved alone, and the trains are laid end to end. If the links are
-merely weak and the parts small enough for grids, the same gives a candidate.
+If the dynamics never couple two groups of states and controls, and the cost is a sum over the groups, then
+the value is the sum of the groups' values. Each part is solved alone, and the trains are joined end to end.
+If the coupling is only weak and each part is small enough for a grid, the same construction gives a
+candidate.
 """
 
 from collections.abc import Sequence
@@ -27,7 +28,8 @@ from ttfit.tensor.train import TensorTrain
 PROBES = 32
 # A relative effect below this is rounding.
 NO_EFFECT = 1e-10
-# Links are weak below this share of the weakest control's effect, and this share of the cost.
+# A coupling is weak if it moves a state by less than WEAK_EFFECT times what the weakest control does, and its
+# term in the cost is less than WEAK_SHARE of the cost.
 WEAK_EFFECT = 0.5
 WEAK_SHARE = 0.05
 
@@ -39,7 +41,7 @@ class Part(NamedTuple):
 
 
 def parts_of(regulator: Regulator, rng: np.random.Generator) -> tuple[list[Part], bool]:
-    """The parts, or none if the plant is one whole, and whether they are quite independent."""
+    """The parts (none if the plant does not split), and whether they are exactly independent."""
     plant, d = regulator.plant, len(regulator.x)
     if len(plant.controls) < 2:
         return [], False
@@ -54,7 +56,7 @@ def parts_of(regulator: Regulator, rng: np.random.Generator) -> tuple[list[Part]
 
 
 def _groups(links: Array, d: int) -> list[list[list[int]]]:
-    """The states and controls of each group, if there are several. The unsteered join the first."""
+    """Each group's states and controls, if there are several. Groups lacking either join the first."""
     count, labels = connected_components(links, directed=False)
     steered = [label for label in range(count) if label in labels[:d] and label in labels[d:]]
     if len(steered) < 2:
@@ -64,7 +66,7 @@ def _groups(links: Array, d: int) -> list[list[list[int]]]:
 
 
 def _links(plant: Plant, rng: np.random.Generator) -> tuple[Array, Array]:
-    """For pairs of variables: how far one moves the other, and the share of the cost that has both."""
+    """For each pair of variables: how much one moves the other, and the relative size of their joint cost."""
     d, w = len(plant.states), plant.disturbances.draws(rng, 1, PROBES)[0]
     base, other = (
         np.c_[plant.states.sample(rng, PROBES), plant.controls.sample(rng, PROBES)] for _ in range(2)
@@ -87,7 +89,7 @@ def _links(plant: Plant, rng: np.random.Generator) -> tuple[Array, Array]:
 
 
 def _alone(regulator: Regulator, states: list[int], controls: list[int], share: float) -> Plant:
-    """The part, with the others at rest. `share` of the cost at rest is theirs."""
+    """One part as a plant, with the others at the steady state. They bear `share` of the cost there."""
     plant, rest = regulator.plant, regulator.x[None]
     held = plant.controls.snapped(regulator.u[None])
     others, final_others = share * plant.advance(rest, held)[1], share * plant.final_cost(rest)
@@ -132,7 +134,7 @@ def assembled(plant: Plant, parts: Sequence[Part], solved: Sequence[Candidate]) 
 
 
 class _Layout:
-    """The axes and the order of one model of each part, end to end. Time, which they share, stays first."""
+    """The axes and the order of the parts' models, joined end to end. Their shared time axis stays first."""
 
     def __init__(self, plant: Plant, parts: Sequence[Part], models: Sequence[Model]) -> None:
         d, self._timed = len(plant.states), int(plant.horizon is not None)

@@ -1,4 +1,7 @@
-"""Where and when to label states: no grid covers a box of many states, so fits follow the runs."""
+"""Choosing the states at which fits get data.
+
+Points cannot fill a box of many states, so they are taken from the starts and from where runs go.
+"""
 
 import numpy as np
 
@@ -9,16 +12,16 @@ from ttfit.tensor.linalg import Array
 
 # Runs also start up to this many half-widths around the given starts.
 NEIGHBOURHOOD = 0.3
-# Beside those, a run from the box counts this much in a fit.
+# If the user gave starts, a run from elsewhere in the box has this weight in a fit.
 BOX_WEIGHT = 0.03
-# A state this many half-widths from the centre has strayed too far to start a run from.
+# No run is started from a visited state that lies this many half-widths from the centre.
 STRAYED = 3.0
-# Within so many steps, runs have mostly forgotten their starts.
+# After this many steps, a run depends little on its start.
 SETTLING_STEPS = 24
 
 
 def starts(plant: Plant, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """States and their weights: from the box, and if starts are given, for one half from around them."""
+    """Initial states and their weights: uniform in the box, or half of them near the user's starts if any."""
     x, weights = plant.states.sample(rng, count), np.ones(count)
     if plant.starts is not None:
         near = rng.permutation(count)[: count // 2]
@@ -32,7 +35,7 @@ def starts(plant: Plant, count: int, rng: np.random.Generator) -> tuple[Array, A
 def visited(
     plant: Plant, policy: Policy, x: Array, steps: int, first: int, rng: np.random.Generator
 ) -> Array:
-    """For each start, a state that the policy passes within so many steps."""
+    """For each start, a random state that the policy's run visits within `steps` steps."""
     states = trajectory(plant, policy.at, x, steps, rng, first).states
     there = states[np.arange(len(x)), np.ceil(steps * rng.random(len(x)) ** 2).astype(int)]
     return np.where(distance(plant, there)[:, None] < STRAYED, there, x)
@@ -41,19 +44,19 @@ def visited(
 def mixed(
     plant: Plant, policy: Policy, count: int, first: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """States and their weights: one half starts, and the other where the policy takes such starts."""
+    """States and their weights: half are starts, and half are visited by the policy from such starts."""
     x, weights = starts(plant, count, rng)
     x[::2] = visited(plant, policy, x[::2], min(plant.steps - first, 2 * SETTLING_STEPS), first, rng)
     return x, weights
 
 
 def distance(plant: Plant, x: Array) -> Array:
-    """From the centre of the box, on whose surface it is one."""
+    """The distance from the centre of the box in the maximum norm: 1 on the box's faces."""
     return np.abs(plant.offset(x, plant.centre)).max(axis=1)
 
 
 def first_steps(plant: Plant) -> list[int]:
-    """The times at which runs begin. A finite horizon's policy must be good in the whole box at any."""
+    """The times at which runs begin. With a horizon, the policy must be good in the box at all times."""
     return sorted({plant.horizon * k // 4 for k in range(4)} | {plant.horizon - 1}) if plant.horizon else [0]
 
 

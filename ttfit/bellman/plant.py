@@ -1,4 +1,4 @@
-"""A control problem as the methods see it: one function for a step and its cost, and the sets around it."""
+"""A checked control problem: one function that gives a step and its cost, and the axes of its arguments."""
 
 import itertools
 import math
@@ -18,7 +18,8 @@ Move = Callable[[Array, Array, Array], tuple[Array, Array]]
 
 # A state this many half-widths from the box has diverged.
 ESCAPE = 1e6
-# An endless run is simulated until the discount leaves this share, or for so many steps.
+# With an infinite horizon, runs are simulated until the discount factor has fallen to NEGLIGIBLE_WEIGHT.
+# Without a discount they last MOST_STEPS steps.
 NEGLIGIBLE_WEIGHT = 1e-5
 MOST_STEPS = 4_000
 
@@ -77,17 +78,17 @@ class Plant:
         return min(math.ceil(math.log(NEGLIGIBLE_WEIGHT) / math.log(self.discount)), 5 * MOST_STEPS)
 
     def advance(self, x: Array, u: Array, w: Array | None = None) -> tuple[Array, Array]:
-        """One step, under the typical disturbance unless `w` is given.
+        """The next states and the costs of one step, under the typical disturbance unless `w` is given.
 
-        A step that gives NaN or diverges costs infinity and stays where it was.
+        A step that gives NaN or diverges costs infinity and leaves its state unchanged.
         """
         w = self.disturbances.typical if w is None else w
         following, cost = self.move(x, u, np.broadcast_to(w, (len(x), w.shape[-1])))
         following = self.states.wrapped(following)
-        sound = (np.abs(following - self.centre) < ESCAPE * self.scale).all(axis=1) & np.isfinite(cost)
-        if sound.all():
+        valid = (np.abs(following - self.centre) < ESCAPE * self.scale).all(axis=1) & np.isfinite(cost)
+        if valid.all():
             return following, cost
-        return np.where(sound[:, None], following, x), np.where(sound, cost, np.inf)
+        return np.where(valid[:, None], following, x), np.where(valid, cost, np.inf)
 
     def offset(self, x: Array, origin: Array) -> Array:
         """x − origin in half-widths, the short way round on periodic axes."""
@@ -104,9 +105,9 @@ class Plant:
         following, cost = self.advance(states.reshape(count * each, -1), controls.reshape(count * each, -1))
         return following.reshape(count, each, d), cost.reshape(count, each)
 
-    def calm(self) -> "Plant":
+    def without_noise(self) -> "Plant":
         """The same plant with the disturbances held at their typical value."""
-        return replace(self, disturbances=self.disturbances.calm())
+        return replace(self, disturbances=self.disturbances.fixed_at_typical())
 
     def relaxed(self) -> "Plant":
         """The plant with each discrete control made continuous.

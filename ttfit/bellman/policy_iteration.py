@@ -1,9 +1,9 @@
-"""Fitted policy iteration, for what open-loop runs cannot see: disturbances and discrete choices.
+"""Fitted policy iteration, for what open-loop runs cannot handle: disturbances and discrete choices.
 
-The value is fitted to the costs of the policy, and the policy to the controls that minimise Bellman's
-operator. With disturbances, a simulated cost scatters widely. So the last value serves as a control variate:
-with δ(x) = E[cost + γ·V(next)] − V(x) taken by quadrature, the policy's cost is V(x₀) + E Σ_t γᵗ·δ(x_t), and
-only the small δ are sampled.
+The value is fitted to the simulated costs of the policy, and the policy to the controls that minimise
+Bellman's operator. With disturbances, simulated costs scatter widely, so the last value V serves as a control
+variate. Let δ(x) = E[cost + γ·V(next)] − V(x), computed by quadrature. The policy's cost is then V(x₀) + E
+Σ_t γᵗ·δ(x_t), and only the small δ are sampled.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,22 +26,26 @@ NUDGE = 1e-4
 def policy_iteration(
     learner: Learner, best: Callable[[], Candidate], allowance: Callable[[], float], rng: np.random.Generator
 ) -> Iterator[list[Candidate]]:
-    """Each round evaluates the best policy so far: a worse one would lead the next round further astray."""
+    """The candidate of each round. A round evaluates the best policy so far, which need not be the last."""
     plant, value = learner.plant, best().value
-    beginnings = places.first_steps(plant)
+    first_steps = places.first_steps(plant)
     for _ in range(MOST_ROUNDS):
         policy = best().policy
-        price = 2 * places.SETTLING_STEPS * len(plant.disturbances.weights) if plant.noisy else plant.steps
+        per_run = 2 * places.SETTLING_STEPS * len(plant.disturbances.weights) if plant.noisy else plant.steps
         each = 1 + len(plant.states) if plant.smooth else 1
-        count, parts = int(np.clip(allowance() / 4 / price / each, 64, STATES // min(each, 4))), []
-        for first in beginnings:
-            x, weights = places.mixed(plant, policy, count // len(beginnings), first, rng)
+        count, parts = int(np.clip(allowance() / 4 / per_run / each, 64, STATES // min(each, 4))), []
+        for first in first_steps:
+            x, weights = places.mixed(plant, policy, count // len(first_steps), first, rng)
             parts.append(_labelled(plant, value, policy, x, weights, first, int(rng.integers(2**63))))
         if len((labels := joined(parts)).values) < 32:
             return
         value = learner.value(labels)
         count = int(
-            np.clip(allowance() / 4 / improvement.price(plant), 64, STATES // (2 if plant.smooth else 1))
+            np.clip(
+                allowance() / 4 / improvement.evaluations_per_state(plant),
+                64,
+                STATES // (2 if plant.smooth else 1),
+            )
         )
         yield [improvement.improved(learner, value, policy, count, rng)]
 
@@ -49,7 +53,7 @@ def policy_iteration(
 def _labelled(
     plant: Plant, value: Value, policy: Policy, x: Array, weights: Array, first: int, seed: int
 ) -> Labels:
-    """The policy's costs, and for a smooth plant their differences under the same disturbances."""
+    """Labels of the policy's costs. For a smooth plant, also gradients, by common random numbers."""
 
     def costs(nudge: Array | float) -> Array:
         return _costs(
@@ -66,6 +70,7 @@ def _labelled(
 def _costs(
     plant: Plant, value: Value, policy: Policy, x: Array, first: int, rng: np.random.Generator
 ) -> Array:
+    """The policy's total cost from each state. With disturbances, late δ are replaced by their last mean."""
     if not plant.noisy:
         return runs(plant, policy.at, x, rng, first).costs
     left = plant.steps - first

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -21,7 +22,7 @@ from ttfit.tensor.train import real_array
 
 
 class Counter:
-    """The rows handed to `step`, which may not exceed `limit`."""
+    """Counts the rows passed to `step`, and raises `BudgetSpent` rather than exceed `limit`."""
 
     def __init__(self) -> None:
         self.spent, self.limit = 0, math.inf
@@ -37,6 +38,7 @@ class Counter:
 
 @contextmanager
 def _about(key: str) -> Iterator[None]:
+    """Name the argument `key` in any `InputError` raised inside."""
     try:
         yield
     except InputError as error:
@@ -44,7 +46,7 @@ def _about(key: str) -> Iterator[None]:
 
 
 def _called(name: str, function: Callable[..., Any], shape: tuple[int, ...], *arguments: Array) -> Array:
-    """The function's result for copies of the arguments, which it may change."""
+    """The checked result of a user's function. It gets copies, in case it changes its arguments."""
     try:
         returned = function(*(np.array(argument) for argument in arguments))
     except Exception as error:
@@ -60,17 +62,16 @@ def _called(name: str, function: Callable[..., Any], shape: tuple[int, ...], *ar
     return result.reshape(shape)
 
 
-def _axes(given: AxesLike, key: str, letter: str, most: int) -> Domain:
+def _axes(given: AxesLike, key: str, most: int) -> Domain:
     with _about(key):
         axes = Domain(given)
         limits.whole_number("their number", len(axes), 1, most)
         for axis in axes:
             if axis.categorical or axis.may_be_empty:
-                raise InputError("each must be a number; number the categories")
+                raise InputError("every axis must be numeric; number the categories instead")
             if axis.bounds[0] == axis.bounds[1]:
-                raise InputError("each needs at least two values; put a constant into step instead")
-        names = [axis.name or f"{letter}{k + 1}" for k, axis in enumerate(axes)]
-        return Domain(dict(zip(names, axes))) if letter == "u" else axes
+                raise InputError("every axis needs at least two values; put a constant into step instead")
+        return axes
 
 
 def _states(states: Domain, given: Any, key: str) -> Array | None:
@@ -79,7 +80,7 @@ def _states(states: Domain, given: Any, key: str) -> Array | None:
     with _about(key):
         points = states.encode(given)
         if not len(points) or not np.isfinite(points).all():
-            raise InputError("it must hold finite states")
+            raise InputError("give one or more finite states")
         return points
 
 
@@ -89,55 +90,74 @@ def _positive(name: str, value: Any, most: float, rule: str) -> float:
     return float(value)
 
 
-def plant_of(
-    counter: Counter,
-    rng: np.random.Generator,
-    step: Callable[..., Any],
-    cost: Callable[..., Any],
-    states: AxesLike,
-    controls: AxesLike,
-    discount: float = 1.0,
-    horizon: int | None = None,
-    final_cost: Callable[..., Any] | None = None,
-    target: Any = None,
-    starts: Any = None,
-    disturbances: Any = None,
-    dt: float | None = None,
-) -> Plant:
-    """The arguments are those of `ttfit.control`."""
-    for name, function in (("step", step), ("cost", cost), ("final_cost", final_cost or cost)):
-        if not callable(function):
-            raise InputError(f"{name} must be a function, not {function!r:.60}", name)
-    space, inputs = (
-        _axes(states, "states", "x", limits.STATES),
-        _axes(controls, "controls", "u", limits.CONTROLS),
-    )
-    discount = _positive("discount", discount, 1, "above 0 and at most 1")
-    noise = Disturbances.of(() if disturbances is None else disturbances)
-    if horizon is not None:
-        horizon = limits.whole_number("horizon", horizon, 1, limits.HORIZON)
-        if TIME in space.names:
-            raise InputError(f"with a horizon, the name {TIME!r} is taken; rename that state", "states")
-    elif final_cost is not None:
-        raise InputError("final_cost needs a horizon", "final_cost")
-    elif noise.quantiles and discount == 1:
-        raise InputError(
-            "disturbances keep the cost from ending; give a discount or a horizon", "disturbances"
+@dataclass(frozen=True)
+class Problem:
+    """The arguments of `ttfit.control` that define the problem, before they are checked."""
+
+    step: Callable[..., Any]
+    cost: Callable[..., Any]
+    states: AxesLike
+    controls: AxesLike
+    discount: Any = 1.0
+    horizon: Any = None
+    final_cost: Any = None
+    target: Any = None
+    starts: Any = None
+    disturbances: Any = None
+    dt: Any = None
+
+    def plant(self, counter: Counter, rng: np.random.Generator) -> Plant:
+        """The checked problem. Its steps are charged to `counter`."""
+        for name in ("step", "cost") if self.final_cost is None else ("step", "cost", "final_cost"):
+            if not callable(function := getattr(self, name)):
+                raise InputError(f"{name} must be a function, not {function!r:.60}", name)
+        states = _axes(self.states, "states", limits.STATES)
+        controls = _axes(self.controls, "controls", limits.CONTROLS)
+        noise = Disturbances.of(() if self.disturbances is None else self.disturbances)
+        discount = _positive("discount", self.discount, 1, "above 0 and at most 1")
+        horizon = self._checked_horizon(states)
+        if noise.quantiles and discount == 1 and not horizon:
+            raise InputError(
+                "with disturbances the total cost is infinite; give a discount or a horizon", "disturbances"
+            )
+
+        def move(x: Array, u: Array, w: Array) -> tuple[Array, Array]:
+            counter.charge(len(x))
+            following = _called("step", self.step, x.shape, *((x, u, w) if noise.quantiles else (x, u)))
+            return following, _called("cost", self.cost, (len(x),), x, u)
+
+        plant = Plant(
+            move=move,
+            states=states,
+            controls=Domain({axis.name or f"u{k + 1}": axis for k, axis in enumerate(controls)}),
+            disturbances=noise,
+            discount=discount,
+            horizon=horizon,
+            final_cost=self._final_cost,
+            target=self._checked_target(states),
+            starts=_states(states, self.starts, "starts"),
         )
-    goal = _states(space, target, "target")
-    if goal is not None and (len(goal) > 1 or not space.holds(goal).all()):
-        raise InputError("target must be one state, within the states' ranges", "target")
+        return (
+            plant if self.dt is None else integrated(plant, _positive("dt", self.dt, 1e300, "above 0"), rng)
+        )
 
-    def move(x: Array, u: Array, w: Array) -> tuple[Array, Array]:
-        counter.charge(len(x))
-        following = _called("step", step, x.shape, x, u, *[w] * bool(noise.quantiles))
-        return following, _called("cost", cost, (len(x),), x, u)
+    def _checked_horizon(self, states: Domain) -> int | None:
+        if self.horizon is None:
+            if self.final_cost is not None:
+                raise InputError("final_cost needs a horizon", "final_cost")
+            return None
+        if TIME in states.names:
+            raise InputError(f"with a horizon, the name {TIME!r} is taken; rename that state", "states")
+        return limits.whole_number("horizon", self.horizon, 1, limits.HORIZON)
 
-    def final(x: Array) -> Array:
-        return np.zeros(len(x)) if final_cost is None else _called("final_cost", final_cost, (len(x),), x)
+    def _checked_target(self, states: Domain) -> Array | None:
+        if (target := _states(states, self.target, "target")) is None:
+            return None
+        if len(target) > 1 or not states.holds(target).all():
+            raise InputError("target must be one state, within the states' ranges", "target")
+        return target[0]
 
-    plant = Plant(
-        move, space, inputs, noise, discount, horizon, final,
-        None if goal is None else goal[0], _states(space, starts, "starts"),
-    )  # fmt: skip
-    return plant if dt is None else integrated(plant, _positive("dt", dt, 1e300, "above 0"), rng)
+    def _final_cost(self, x: Array) -> Array:
+        if self.final_cost is None:
+            return np.zeros(len(x))
+        return _called("final_cost", self.final_cost, (len(x),), x)

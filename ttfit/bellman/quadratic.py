@@ -1,7 +1,8 @@
 """Quadratic functions of the state as exact trains.
 
-Read from the left, [1, ξ]ᵀM[1, ξ] needs the constant, the sum of the finished terms, and the ξ_j passed so
-far. Rounding leaves two more than the rank of M's block that joins the two sides of a bond.
+To evaluate [1, ξ]ᵀM[1, ξ] from left to right, a bond must carry the constant 1, the sum of the completed
+terms, and each ξ_j passed so far. After rounding, its rank is two more than that of the block of M which
+couples the two sides of the bond.
 """
 
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from ttfit.model.model import Model
 from ttfit.tensor.linalg import Array, leading_columns
 from ttfit.tensor.train import TensorTrain
 
-# Smooth models reach this many half-widths from the centre of the box, since runs leave it.
+# The axes of smooth models extend this many half-widths from the centre, since runs leave the box.
 REACH = 10.0
 ROUNDING = 1e-11
 
@@ -29,7 +30,7 @@ def wide_bounds(plant: Plant) -> Array:
 
 
 def quadratic_model(plant: Plant, origin: Array, forms: Array, order: Sequence[int]) -> Model:
-    """[1, ξ]ᵀ·forms[t]·[1, ξ], where ξ is the offset from `origin`. An endless plant has one form."""
+    """[1, ξ]ᵀ·forms[t]·[1, ξ], with ξ the offset from `origin`. An infinite horizon has one form."""
     axes, d = model_axes(plant.states, wide_bounds(plant), plant.horizon), len(order)
     places = [0, *(k + 1 for k in order)]
     forms = forms[:, places][:, :, places]
@@ -45,7 +46,7 @@ def quadratic_model(plant: Plant, origin: Array, forms: Array, order: Sequence[i
 
 
 def time_basis(horizon: int) -> Polynomials:
-    """One constant for each step, whose coefficients are therefore the values."""
+    """A basis that is constant on each step, so that its coefficients are the values at the steps."""
     return Polynomials(0, tuple((2 * np.arange(0.5, horizon - 1) / (horizon - 1) - 1).tolist()))
 
 
@@ -65,7 +66,7 @@ def _train(form: Array) -> TensorTrain:
 
 
 def _powers(axis: Axis, origin: float, scale: float) -> tuple[Polynomials, Array]:
-    """A basis that holds 1, ξ and ξ², and their coefficients. A periodic ξ jumps opposite the origin."""
+    """A basis that spans 1, ξ and ξ², and their coefficients. A periodic ξ jumps opposite the origin."""
     opposite = float(axis.to_unit(np.array(origin)) % 2 - 1)
     basis = Polynomials(2, (opposite,) if axis.periodic and abs(opposite) < 1 - 1e-9 else ())
     offset = (axis.from_unit(gauss_points(basis.breaks, 3)[0]) - origin) / scale

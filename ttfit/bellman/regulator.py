@@ -27,9 +27,10 @@ from ttfit.tensor.linalg import Array
 
 PROBES = 1_024
 NEWTON_STEPS = 25
-# A target is held if a step moves it by less than this many half-widths, at this share of the usual cost.
-HELD = 1e-6
-# Relaxing a discrete control triples the work of a step, so only this many are.
+# A control holds the target if a step then moves it by less than HELD_DRIFT half-widths, and does so for free
+# if it costs less than FREE_SHARE of a typical step.
+HELD_DRIFT, FREE_SHARE = 1e-3, 1e-6
+# Each discrete control that is made continuous triples the work of a step, so at most this many are.
 MOST_RELAXED = 3
 
 
@@ -46,7 +47,7 @@ class Regulator:
 
     @property
     def steady(self) -> bool:
-        """Whether it holds the plant at `x` by feedback, for ever."""
+        """Whether it stabilises the steady state `x` by feedback, over an infinite horizon."""
         return not self.plant.horizon and bool(self.laws[0, :, 1:].any())
 
     def _lifted(self, x: Array) -> Array:
@@ -75,7 +76,7 @@ class Regulator:
 
 
 def differentiable(plant: Plant) -> bool:
-    """Whether the relaxed plant has derivatives at a bearable cost."""
+    """Whether the states are continuous, and few enough controls are discrete for `Plant.relaxed`."""
     discrete = sum(not axis.continuous for axis in plant.controls)
     return all(axis.continuous for axis in plant.states) and discrete <= MOST_RELAXED
 
@@ -113,7 +114,7 @@ def regulator_of(plant: Plant, rng: np.random.Generator) -> Regulator:
 
 
 def _holding(plant: Plant, guess: Array, usual_cost: float) -> Array:
-    """The control that holds the target, and of several the cheapest."""
+    """The cheapest control that keeps the plant at the target."""
     target = plant.target
     assert target is not None
 
@@ -127,9 +128,9 @@ def _holding(plant: Plant, guess: Array, usual_cost: float) -> Array:
             drift, guess, bounds=plant.limits, x_scale=plant.control_scale, gtol=1e-15, args=(weight,)
         ).x
     *moved, price = np.abs(drift(guess, 1.0))
-    if max(moved) > 1e3 * HELD and not plant.horizon:
+    if max(moved) > HELD_DRIFT and not plant.horizon:
         raise InputError("no control within the bounds holds the target: a step moves away from it", "target")
-    if price**2 > HELD and plant.discount == 1 and not plant.horizon:
+    if price**2 > FREE_SHARE and plant.discount == 1 and not plant.horizon:
         raise InputError(
             f"holding the target costs {price**2 * (usual_cost or 1):.3g} a step, so every total is infinite;"
             " subtract that from the cost, or give a discount",
@@ -139,7 +140,7 @@ def _holding(plant: Plant, guess: Array, usual_cost: float) -> Array:
 
 
 def _steady_state(plant: Plant, x: Array, u: Array) -> tuple[Array, Array, Expansion, Array] | None:
-    """By Newton's method: the state, the control, the step's expansion there, and the costate."""
+    """By Newton's method from (x, u): the state, the control, the step's expansion there, and the costate."""
     d, n, costate = len(x), len(x) + len(u), np.zeros(len(x))
     for _ in range(NEWTON_STEPS):
         local = step_expansion(plant, x, u)

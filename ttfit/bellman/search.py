@@ -1,4 +1,11 @@
-"""The order of the methods. Each proposes values and policies, and simulation decides which are kept."""
+"""The order in which the methods run. Each proposes values and policies, and simulation picks the best.
+
+1. The linear-quadratic regulator. If it solves Bellman's equation, the search ends.
+2. Independent or weakly coupled parts, each solved by a search of its own.
+3. Dynamic programming on a grid, for up to four states.
+4. Fits to optimal open-loop runs, if the plant is differentiable.
+5. Fitted policy iteration, if there are disturbances or discrete axes.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -21,9 +28,9 @@ SHORT_RUN = 256
 COST_GAIN = 0.01
 VALUE_GAIN = 0.2
 PATIENCE = 2
-# The search ends when the value of optimal runs predicts the cost this closely.
+# The search ends when the value fitted to optimal runs predicts the policy's cost to this relative error.
 ACCURATE = 3e-3
-# With so few states a grid is finer than any fit.
+# With at most this many states, no fit can improve on the grid.
 GRID_ONLY = 2
 
 
@@ -34,7 +41,7 @@ class Trial(NamedTuple):
 
 
 class Search:
-    """`allowance` gives the number of evaluations that remain."""
+    """`best` is the best candidate so far. `allowance` gives the number of evaluations that remain."""
 
     def __init__(self, plant: Plant, allowance: Callable[[], float], rng: np.random.Generator) -> None:
         self.plant, self._allowance, self._rng = plant, allowance, rng
@@ -81,18 +88,18 @@ class Search:
             closer = max(self.misfit, 0) < (1 - VALUE_GAIN) * error
             gaining = closer or self.judge.gain(self.score, score) > COST_GAIN
             stalls = 0 if gaining else stalls + 1
-            # Only the value of optimal runs of the plant itself is a bound on the cost.
+            # With disturbances or discrete controls, optimal runs solve an easier problem and prove nothing.
             if stalls == PATIENCE or (not self.plant.noisy and self.plant.smooth and self._accurate(stalls)):
                 return
 
     def _accurate(self, stalls: int) -> bool:
-        """Whether the policy costs what optimal runs do. After a stall, the given starts are enough."""
+        """Whether the policy costs what optimal runs do: at all starts, or after a stall at the user's."""
         at_main_starts = self.judge.value_error(self.best.value, self.score)
         sound = not (self.score.diverged + self.score.missed).any()
         return sound and (at_main_starts if stalls else self.misfit) < ACCURATE
 
     def _tried(self, candidate: Candidate) -> Trial:
-        """Keep the policy that costs less, and the value that is nearer to its costs."""
+        """Keep the cheaper policy, and the value that predicts that policy's costs better."""
         judge = self.judge
         score = judge.score(candidate.policy)
         kept = judge.gain(score, self.score) > 0
@@ -104,7 +111,7 @@ class Search:
 
 
 def affordable(plant: Plant, allowance: float, wanted: int) -> int:
-    """How many runs a judge may have, so that one score takes at most a twentieth of the allowance."""
+    """How many runs a judge may have, if scoring one policy may take a twentieth of the allowance."""
     if plant.noisy:
         # Scatter hides small differences between policies, and short runs are cheap.
         wanted *= int(np.clip(SHORT_RUN // plant.steps, 1, 16))

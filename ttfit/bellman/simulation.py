@@ -13,16 +13,29 @@ Feedback = Callable[[Array, int], Array]
 
 # A state that moves by less than this many half-widths in a step is at rest.
 REST = 1e-7
-# A run has not settled if its last rate of cost, over a tenth of its length, adds this share to its total.
+# A run counts as diverged if its last step's cost, continued for a tenth of the run's length, would add this
+# share to its total.
 UNSETTLED_SHARE = 0.05
 # A run has reached the target if it ends within this many half-widths of it.
 NEAR = 0.1
-# Disturbances are drawn for so many steps at once.
+# Disturbances are drawn for this many steps at once.
 DRAWN_STEPS = 32
 
 
 class Trajectory(NamedTuple):
-    """States (..., steps + 1, d), controls (..., steps, c), each step's cost, and the discounted total."""
+    """Runs in closed loop. From a single initial state, the leading dimension m is absent.
+
+    Attributes
+    ----------
+    states : ndarray, shape (m, steps + 1, d)
+        The initial state, and the state after each step.
+    controls : ndarray, shape (m, steps, c)
+        The control applied in each step.
+    costs : ndarray, shape (m, steps)
+        The cost of each step, without the discount. It is infinite where a step failed or diverged.
+    cost : ndarray, shape (m,)
+        The discounted total. It includes the final cost if the run reaches the horizon.
+    """
 
     states: Array
     controls: Array
@@ -60,7 +73,7 @@ def trajectory(
 
 
 def runs(plant: Plant, policy: Feedback, x: Array, rng: np.random.Generator, first: int = 0) -> Runs:
-    """How the whole runs from states (m, d) at time `first` end. Those at rest are not simulated further."""
+    """The outcomes of complete runs from states (m, d) at time `first`. A run at rest is extrapolated."""
     steps = plant.steps - first
     weights = plant.discount ** np.arange(steps + 1.0)
     remaining = np.cumsum(weights[::-1])[::-1] - weights[-1]
@@ -84,6 +97,6 @@ def runs(plant: Plant, policy: Feedback, x: Array, rng: np.random.Generator, fir
     diverged = ~finite | (growth > UNSETTLED_SHARE * np.maximum(np.abs(totals), typical))
     missed = np.zeros(len(x), dtype=bool)
     if plant.target is not None:
-        # A run that has stopped costing is as near as the cost asks.
+        # A run whose steps cost nothing is as close to the target as the cost requires.
         missed = (np.abs(plant.offset(x, plant.target)) > NEAR).any(axis=1) & (last > 1e-9 * typical)
     return Runs(np.where(finite, totals, np.inf), diverged, missed & ~diverged)

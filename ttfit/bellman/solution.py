@@ -19,7 +19,27 @@ MOST_SIMULATED_STEPS = 10**7
 
 @dataclass(frozen=True)
 class Iteration:
-    """One row of the curve: how one proposed value and policy did, from starts that no fit has used."""
+    """One row of `Solution.history`: how a proposed value function and policy did in simulation.
+
+    All rows use the same starts, which no fit has used.
+
+    Attributes
+    ----------
+    evaluations : int
+        The rows passed to ``step`` so far.
+    seconds : float
+        The time since the solver started.
+    max_rank : int
+        The largest rank of the proposed trains.
+    method : str
+        The method that made the proposal.
+    cost, baseline_cost, residual, value_error : float
+        As in `Solution`.
+    failed : float
+        The share of runs that diverged or missed the target.
+    kept : bool
+        Whether this policy was the best so far.
+    """
 
     evaluations: int
     seconds: float
@@ -29,23 +49,57 @@ class Iteration:
     baseline_cost: float
     residual: float
     value_error: float
-    failed: float  # the share of runs that diverged or missed the target
+    failed: float
     kept: bool
 
 
 @dataclass(frozen=True)
 class Solution:
-    """A value function and a policy, and how they did from starts that played no part in choosing them.
+    """The result of `ttfit.control`: a value function, a policy, and how well they did.
 
-    cost         the mean total cost in closed loop: from `starts` if they were given, else uniform in the box
-    cost_error   its standard error
-    baseline     "linear regulator" or "constant control", and `baseline_cost` from the same starts
-    residual     the root mean square of V − TV, in the units of the cost
-    value_error  the root mean square of the value less the cost achieved, relative to that of the cost
-    diverged     the share of runs whose cost was infinite or kept growing
-    missed       the share of runs that ended away from the target
-    poor         whether any of these last three is too large; `stop` says which
-    examples     a few runs, and `rest` the steady state through which the report slices
+    All figures come from a final simulation, whose random starts played no part in choosing the policy.
+
+    Attributes
+    ----------
+    value : Value
+        ``value(x)`` is the least total cost (m,) from states x (m, d).
+    policy : Policy
+        ``policy(x)`` gives the controls (m, c) to apply in states x (m, d).
+    method : str
+        The method that found the policy.
+    cost, cost_error : float
+        The policy's mean total cost in closed loop, and its standard error. The mean is over ``starts`` if
+        those were given, and otherwise over the box of the states' ranges.
+    baseline : str
+        The simple policy for comparison: "linear regulator" or "constant control".
+    baseline_cost : float
+        Its mean cost from the same starts.
+    residual : float
+        The root mean square of the Bellman residual V − TV, in the units of the cost.
+    value_error : float
+        The root mean square of (value − simulated cost), relative to that of the cost.
+    diverged : float
+        The share of runs whose cost was infinite or kept growing.
+    missed : float
+        The share of runs that ended away from the target.
+    poor : bool
+        Whether `diverged`, `missed` or `value_error` is too large. `stop` says which.
+    stop : str
+        Why the solver ended, in words.
+    reason : str
+        The same for programs: "exact", "finished", "budget" or "interrupted".
+    evaluations : int
+        The rows passed to ``step``.
+    seconds : float
+        The time taken.
+    history : tuple of Iteration
+        One row for each proposal.
+    examples : Trajectory
+        The first few runs of the final simulation.
+    rest : ndarray, shape (d,)
+        The steady state. The report's plots are slices through it.
+    plant : Plant
+        The checked problem.
     """
 
     value: Value = field(repr=False)
@@ -70,9 +124,21 @@ class Solution:
     plant: Plant = field(repr=False)
 
     def simulate(self, x0: Any, steps: int | None = None, seed: int | None = 0) -> Trajectory:
-        """The closed loop from one state (d,), or from several (m, d), which adds a leading dimension.
+        """Run the policy in closed loop.
 
-        `steps` is the horizon or else 200 unless given, and `seed` draws the disturbances.
+        Parameters
+        ----------
+        x0 : array_like, shape (d,) or (m, d), or a mapping from the states' names to values
+            One initial state, or several.
+        steps : int, optional
+            The number of steps. The default is the horizon, or 200 if there is none.
+        seed : int or None, optional
+            The seed of the disturbances.
+
+        Returns
+        -------
+        Trajectory
+            The ``states``, ``controls``, each step's ``costs`` and the discounted total ``cost``.
         """
         plant, x = self.plant, self.plant.states.encode(x0)
         if not np.isfinite(x).all():
@@ -86,7 +152,14 @@ class Solution:
         return Trajectory(*(part[0] for part in run)) if single else run
 
     def save(self, folder: str | Path) -> None:
-        """Write value.npz, and policy1.npz, policy2.npz, … for the controls. `Policy.load` reads those."""
+        """Write the value function and the policy as model files.
+
+        Parameters
+        ----------
+        folder : str or Path
+            Receives ``value.npz``, and ``policy1.npz``, ``policy2.npz``, … for the controls. `Policy.load`
+            reads the policy back.
+        """
         states, controls = self.plant.states, self.plant.controls
         shared = {
             "states": [{**axis.as_dict(), "name": name} for axis, name in zip(states, states.names)],

@@ -1,4 +1,4 @@
-"""`ttfit.control`: running the search, and saying truthfully how its result did."""
+"""`ttfit.control`: running the search, then measuring its result on new starts."""
 
 import math
 import time
@@ -10,7 +10,7 @@ import numpy as np
 
 from ttfit import limits
 from ttfit.bellman.judge import Judge
-from ttfit.bellman.problem import Counter, plant_of
+from ttfit.bellman.problem import Counter, Problem
 from ttfit.bellman.search import JUDGED_RUNS, Search, Trial, affordable
 from ttfit.bellman.simulation import trajectory
 from ttfit.bellman.solution import Iteration, Solution
@@ -20,15 +20,15 @@ from ttfit.model.domain import AxesLike
 from ttfit.tensor.seeds import generator
 from ttfit.tensor.threads import serial_blas
 
-# A policy is poor if more than this share of runs miss the target, or the value is off by more than that.
+# A policy is poor if a larger share of runs miss the target, or if the value has a larger relative error.
 MOST_MISSED = 0.01
 MOST_VALUE_ERROR = 0.2
-# The last simulation has four times the runs of the others, and is kept this share of a budget.
+# This share of a budget is kept for the final simulation, which has four times the runs of the others.
 RESERVE = 0.3
 EXAMPLES, EXAMPLE_STEPS = 4, 400
 ENDINGS = {
     "exact": "Bellman's equation holds to rounding error.",
-    "finished": "The methods had no more to gain.",
+    "finished": "Further iterations no longer improve the policy.",
     "budget": "The budget is spent.",
     "interrupted": "Interrupted; this is the best policy so far.",
 }
@@ -51,27 +51,70 @@ def control(
     seed: int | None = 0,
     callback: Callable[[Iteration], object] | None = None,
 ) -> Solution:
-    """The feedback policy that minimises Σ_t discountᵗ·cost(x_t, u_t), and its value function.
+    """Find the feedback policy that minimises the mean of Σ_t discountᵗ·cost(x_t, u_t), and its value
+    function.
 
-    step          step(x, u) gives the next states (m, d) for states (m, d) and controls (m, c)
-    cost          cost(x, u) gives the costs (m,) of those steps; infinity forbids one
-    states        axes: where the policy must be good. Runs may leave them
-    controls      axes: ranges, or lists of values
-    discount      of one step, also with `dt`
-    horizon       the number of steps, if it is finite; final_cost(x) is then added at the end
-    target        a state (d,) to be held at no cost. A policy that does not reach it is poor
-    starts        the initial states (n, d) that matter most
-    disturbances  axes or SciPy's frozen distributions; a draw of each makes w (m, q) in step(x, u, w)
-    dt            makes `step` a time derivative and `cost` a rate, with the control held for this long
-    budget        the most rows that `step` may be given, in all
-    callback      is given each `Iteration`
+    Parameters
+    ----------
+    step : callable
+        ``step(x, u)`` gives the next states (m, d) for states x (m, d) and controls u (m, c). With
+        `disturbances` it is ``step(x, u, w)``. It must be fast, since it is given millions of rows.
+    cost : callable
+        ``cost(x, u)`` gives the costs (m,) of those steps. An infinite cost forbids a step.
+    states : list or dict of axes
+        The d ranges in which the policy must be good; runs may leave them. Mark angles as ``periodic``.
+    controls : list or dict of axes
+        For each of the c controls, a range or a list of allowed numbers.
+    discount : float, optional
+        The discount factor of one step, in (0, 1]. It is per step also with `dt`.
+    horizon : int, optional
+        The number of steps. By default the horizon is infinite.
+    final_cost : callable, optional
+        ``final_cost(x)`` gives the costs (m,) of the states at the horizon.
+    target : array_like, shape (d,), optional
+        A state that can be held at no cost. A policy that does not reach it is reported as poor.
+    starts : array_like, shape (n, d), optional
+        The initial states that matter most. Fits concentrate on them, and costs are reported from them.
+    disturbances : list or dict of axes or of SciPy's frozen distributions, optional
+        Independent random inputs, drawn anew in each step and passed as w (m, q). They need a discount or a
+        horizon.
+    dt : float, optional
+        If given, `step` returns time derivatives and `cost` a rate. Controls and disturbances are held
+        constant for this long.
+    budget : int, optional
+        The most rows that `step` may be given in all. By default there is no limit.
+    seed : int or None, optional
+        The seed of all random choices.
+    callback : callable, optional
+        Called with an `Iteration` after each proposed policy has been simulated.
 
-    A poor policy is returned with a `PoorFitWarning`. docs/control.md describes the methods.
+    Returns
+    -------
+    Solution
+        The ``policy`` and the ``value`` function, with their cost and errors as measured by simulation.
+
+    Warns
+    -----
+    PoorFitWarning
+        If runs diverge or miss the target, or the value function is far from the simulated costs.
+
+    Notes
+    -----
+    The solver starts from the linear-quadratic regulator. For up to four states it then uses dynamic
+    programming on a grid [1]_. For three or more it fits trains to optimal open-loop runs [2]_, which finds
+    local optima. docs/control.md has the details.
+
+    References
+    ----------
+    .. [1] H. J. Kushner and P. Dupuis, "Numerical Methods for Stochastic Control Problems in Continuous
+       Time", 2nd edition, Springer, 2001.
+    .. [2] W. Li and E. Todorov, "Iterative linear quadratic regulator design for nonlinear biological
+       movement systems", ICINCO, 2004.
     """
-    solver = Solver(
-        budget, seed, step, cost, states, controls,
-        discount, horizon, final_cost, target, starts, disturbances, dt,
-    )  # fmt: skip
+    problem = Problem(
+        step, cost, states, controls, discount, horizon, final_cost, target, starts, disturbances, dt
+    )
+    solver = Solver(problem, budget, seed)
     solution = solver.concluded(solver.run(callback))
     if solution.poor:
         warnings.warn(solution.stop, PoorFitWarning, stacklevel=2)
@@ -79,22 +122,24 @@ def control(
 
 
 class Solver:
-    """Making one checks the problem, whose arguments are those of `plant_of`."""
+    """Checks the problem when it is made. `run` then searches, and `concluded` measures the result."""
 
-    def __init__(self, budget: int | None, seed: int | None, *problem: Any, **named: Any) -> None:
+    def __init__(self, problem: Problem, budget: int | None, seed: int | None) -> None:
         self._budget = math.inf if budget is None else limits.whole_number("budget", budget, 1, 10**15)
         self._counter, self._rng, self._began = Counter(), generator(seed), time.perf_counter()
         self._counter.limit = (1 - RESERVE) * self._budget
         self.history: list[Iteration] = []
         try:
             with np.errstate(all="ignore"), serial_blas():
-                self.plant = plant_of(self._counter, self._rng, *problem, **named)
+                self.plant = problem.plant(self._counter, self._rng)
         except BudgetSpent:
             raise self._too_small() from None
 
     def _too_small(self) -> InputError:
         return InputError(
-            f"a budget of {self._budget:,} is too small to simulate and check a policy", "budget"
+            f"a budget of {self._budget:,} is too small to simulate a policy; it counts rows passed to step,"
+            " and a solution usually takes millions",
+            "budget",
         )
 
     def run(self, callback: Callable[[Iteration], object] | None = None) -> str:
@@ -129,7 +174,7 @@ class Solver:
         )
 
     def concluded(self, reason: str) -> Solution:
-        """The best value and policy, scored anew: the scores that chose them would flatter them."""
+        """The best value and policy, scored on new starts: the scores that selected them are biased low."""
         search, self._counter.limit = self._search, self._budget
         (method, value, policy), baseline = search.best, search.baseline
         judge = Judge.drawn(
@@ -154,7 +199,8 @@ class Solver:
             faults.append(f"{_share(missed)} of its runs do not reach the target")
         if not faults and value_error > MOST_VALUE_ERROR:
             faults.append(
-                f"the value is {_share(value_error)} off the costs achieved, so it may be far from optimal"
+                f"its simulated costs differ from the value function by {_share(value_error)},"
+                " so it may be far from optimal"
             )
         return Solution(
             value=value,

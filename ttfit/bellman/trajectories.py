@@ -1,9 +1,13 @@
-"""Optimal open-loop runs from many starts at once, by iterative linear-quadratic regulation (Li and Todorov).
+"""Optimal open-loop runs from many starts at once, by iLQR (iterative linear-quadratic regulation).
 
-The backward pass expands Q(z) = cost(z) + γ·V(step(z)) around a run, and minimises over the control within
-its bounds. Gradients are exact, so a run that no longer changes is a local optimum, and its costate ∇V is
-gradient data for free. The curvature only sets the pace, so one convex Hessian of the cost serves for all
-steps.
+The backward pass expands Q(z) = cost(z) + γ·V(step(z)) to second order around a run, and minimises over the
+control within its bounds. The forward pass applies the resulting changes and feedback gains, with a line
+search. See Li and Todorov, "Iterative linear quadratic regulator design for nonlinear biological movement
+systems" (2004).
+
+Gradients are exact, so a run that no longer changes is a local optimum, and its costates are gradients of the
+value at no extra cost. The curvature affects only the rate of convergence, so one convex Hessian of the cost
+serves for all steps.
 """
 
 from typing import NamedTuple
@@ -18,7 +22,7 @@ from ttfit.tensor.linalg import Array
 
 MOST_PASSES = 30
 STEP_LENGTHS = (1.0, 0.4, 0.15, 0.04, 0.01)
-# A run is optimal when a pass promises less than this share of the runs' spread of costs.
+# A run has converged when a pass predicts a saving below this share of a typical run's cost.
 GAIN = 1e-4
 
 
@@ -44,11 +48,14 @@ class Sensitivities(NamedTuple):
     changes: Array  # of the controls
     gains: Array  # of the controls for an offset of the state
     excess: Array  # how far beyond its bound a control would go
-    promised: Array  # (m,) the fall of the total cost
+    predicted_saving: Array  # (m,) of the total cost, if the changes are applied
 
 
 class Optimiser:
-    """Runs of a calm plant with continuous controls. The regulator's value stands for all later steps."""
+    """iLQR for a plant without noise and with continuous controls.
+
+    With an infinite horizon, the regulator's value stands for the cost after a run's last step.
+    """
 
     def __init__(self, plant: Plant, regulator: Regulator, rng: np.random.Generator) -> None:
         self.plant, self.regulator, self._rng = plant, regulator, rng
@@ -62,6 +69,7 @@ class Optimiser:
         )
 
     def followed(self, policy: Feedback, x: Array, steps: int, first: int = 0) -> Paths:
+        """The runs of `policy` from states x at time `first`."""
         run = trajectory(self.plant, policy, x, steps, self._rng, first)
         values = np.column_stack([run.costs, self._tail(run.states[:, -1])])
         for t in reversed(range(steps)):
@@ -74,13 +82,15 @@ class Optimiser:
         for _ in range(MOST_PASSES):
             totals = paths.values[:, 0]
             size = np.median(np.abs(totals - self._tail(self.regulator.x[None])))
-            waiting, improved = active[found.promised[active] > GAIN * size], []
+            waiting, improved = active[found.predicted_saving[active] > GAIN * size], []
             for length in STEP_LENGTHS:
                 if len(waiting):
                     trial = self._forward(
                         paths.rows(waiting), length * found.changes[waiting], found.gains[waiting]
                     )
-                    better = trial.values[:, 0] < totals[waiting] - 0.1 * length * found.promised[waiting]
+                    better = (
+                        trial.values[:, 0] < totals[waiting] - 0.1 * length * found.predicted_saving[waiting]
+                    )
                     paths.put(waiting[better], trial.rows(better))
                     improved += waiting[better].tolist()
                     waiting = waiting[~better]
@@ -124,7 +134,7 @@ class Optimiser:
             curvature = hessian[:, :d, :d] + hessian[:, :d, d:] @ gain
             curvature = (curvature + curvature.transpose(0, 2, 1)) / 2
             found.costates[:, t], found.changes[:, t], found.gains[:, t] = costate, change, gain
-            found.promised[:] = (
-                plant.discount * found.promised - ((gradient[:, d:] + left) * change).sum(axis=1) / 2
+            found.predicted_saving[:] = (
+                plant.discount * found.predicted_saving - ((gradient[:, d:] + left) * change).sum(axis=1) / 2
             )
         return Sensitivities(*(np.nan_to_num(part, copy=False, posinf=0, neginf=0) for part in found))

@@ -1,1 +1,1 @@
-"""Probability densities as squares of trains: fitting them, and drawing from them."""
+"""Probability densities as squares of trains. `fitting.py` finds one, and `square.py` draws from it."""

@@ -21,14 +21,34 @@ from ttfit.tensor.seeds import generator
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Density:
-    """A normalised density on continuous axes, times probabilities on the nodes of any others.
+    """A normalised probability density, as returned by `ttfit.density` and `ttfit.load`.
 
-    log_normalizer   the logarithm of the integral of the density that was fitted, with its standard error
-    effective_share  how many draws from that density one draw from this is worth: 1 if they are the same
-    poor             the share is below one half
-    stop             why the fit ended
+    It is the square of a tensor train, so it is never negative, and its marginals, conditionals and draws are
+    exact. On continuous axes it is a density per unit of the variable. On grids, integers and categories it
+    is a probability for each value.
 
-    The share and the standard error are measured by the fit. Marginals and conditionals have neither.
+    Attributes
+    ----------
+    axes : Domain
+        The variables.
+    log_normalizer : float
+        The logarithm of the integral of ``exp(log_p)``, where ``log_p`` is the function that was fitted.
+    log_normalizer_error : float or None
+        Its standard error. None for marginals and conditionals.
+    effective_share : float or None
+        The effective sample size of this density's draws, as an importance sample of the true density,
+        divided by their number. It is 1 if the two densities agree. None for marginals and conditionals.
+    evaluations : int
+        The evaluations of ``log_p`` that the fit took.
+    poor : bool
+        Whether the effective share is below one half.
+    stop : str
+        The outcome of the fit, in words.
+
+    References
+    ----------
+    T. Cui and S. Dolgov, "Deep composition of tensor trains using squared inverse Rosenblatt transports",
+    Foundations of Computational Mathematics 22 (2022).
     """
 
     square: Square
@@ -42,29 +62,54 @@ class Density:
 
     @property
     def axes(self) -> Domain:
+        """The variables of this density."""
         whole = self.shown == tuple(range(len(self.square.axes)))
         return self.square.axes if whole else self.square.axes.reordered(self.shown)
 
     @property
     def ranks(self) -> tuple[int, ...]:
-        """Those of its square root."""
+        """The ranks of the train whose square is the density."""
         return self.square.root.ranks
 
     def __repr__(self) -> str:
         return f"Density({len(self.shown)} variables, ranks={self.ranks})"
 
     def sample(self, count: int, seed: int | None = 0) -> Array:
-        """Independent draws (count, d); of objects if some axis has categories."""
+        """Draw independent samples.
+
+        Parameters
+        ----------
+        count : int
+            The number of draws.
+        seed : int or None, optional
+            The same seed gives the same draws. None gives new ones at each call.
+
+        Returns
+        -------
+        ndarray, shape (count, d)
+            Floats, or objects if some axis has categories.
+        """
         count = limits.whole_number("count", count, 0, limits.EVALUATIONS)
         limits.require_memory(f"{count:,} draws", 24.0 * count * len(self.square.axes), "count")
         return self.axes.decode(self.draw(generator(seed, 7), count))
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
-        """`sample` as coordinates."""
+        """Like `sample`, from the generator `rng`, and with categories given by their positions."""
         return self.square.sample(rng, count)[:, self.shown]
 
     def log_pdf(self, x: Any) -> Array:
-        """The logarithm (m,) at points (m, d). It is −inf beyond the axes, and far from all mass."""
+        """The logarithm of the normalised density.
+
+        Parameters
+        ----------
+        x : array_like, shape (m, d) or (d,), or a mapping from the variables' names to arrays
+            Points.
+
+        Returns
+        -------
+        ndarray, shape (m,)
+            It is −inf outside the axes, and outside the box around the mass in which the density was fitted.
+        """
         axes = self.axes
         given = axes.encode(x)
         inside = axes.confine(given, clip=True)
@@ -74,13 +119,36 @@ class Density:
         return np.where(axes.outside(given).any(axis=1), -np.inf, logs)
 
     def marginal(self, names: Sequence[str]) -> "Density":
-        """The density of these variables alone, in this order."""
+        """Integrate out all but some variables.
+
+        Parameters
+        ----------
+        names : sequence of str
+            The variables to keep.
+
+        Returns
+        -------
+        Density
+            The density of those variables, in the order given.
+        """
         if not (kept := positions_of(self.axes, names)):
             raise InputError("a marginal needs at least one variable")
         return self._derived(self.square, tuple(self.shown[k] for k in kept), self.log_normalizer)
 
     def given(self, values: Mapping[str, Any]) -> "Density":
-        """The conditional density of the other variables. Its normaliser is the integral over them."""
+        """Condition on the values of some variables.
+
+        Parameters
+        ----------
+        values : mapping from str to a number or a category
+            The variables to fix, and their values.
+
+        Returns
+        -------
+        Density
+            The conditional density of the other variables. Its `log_normalizer` is the logarithm of the
+            integral of ``exp(log_p)`` over them, at these values.
+        """
         if not isinstance(values, Mapping):
             raise InputError(f"give the variables to fix as a dict from names to values, not {values!r:.60}")
         fixed = [self.shown[k] for k in positions_of(self.axes, list(values))]
@@ -100,13 +168,30 @@ class Density:
         return replace(self, square=square, shown=shown, log_normalizer=log_normalizer, **unmeasured)
 
     def save(self, path: str | Path) -> None:
-        """As a model file of its square root, which `ttfit.load` reads back as a density."""
+        """Write the density to a file, which `ttfit.load` and ``ttfit sample`` read.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write, usually ending in ``.npz``.
+        """
         facts = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
         self.square.root.annotated(None, {file.DENSITY: facts}).save(path)
 
 
 def load(path: str | Path) -> Model | Outputs | Density:
-    """The model or the density that `save` wrote to `path`."""
+    """Read a saved model or density.
+
+    Parameters
+    ----------
+    path : str or Path
+        A file written by a command, or by the ``save`` method of a model or a density.
+
+    Returns
+    -------
+    Model, Outputs or Density
+        Whichever was saved.
+    """
     model = file.load_any(path, density=True)
     if isinstance(model, Outputs) or (facts := model.record.get(file.DENSITY)) is None:
         return model

@@ -1,7 +1,8 @@
 """Finding where a density's mass lies, before anything is fitted.
 
-Sequential Monte Carlo takes uniform points to the density through its powers from 0 to 1 (Del Moral, Doucet
-and Jasra, 2006). It can lose a narrow mode on the way, so independent climbs look for those too.
+Sequential Monte Carlo moves uniform points towards the density p through the tempered densities pᵝ, with β
+rising from 0 to 1 (Del Moral, Doucet and Jasra, "Sequential Monte Carlo samplers", 2006). It can lose a
+narrow mode on the way, so coordinate ascent from well separated points searches for modes as well.
 """
 
 import math
@@ -25,27 +26,29 @@ from ttfit.tt_cross.survey import Focus
 LogDensity = Callable[[Array], Array]
 """From coordinates to logarithms of a density under the axes' measures; −inf where there is none."""
 
-# Each power is as high as leaves the weights this effective share, and is followed by a few moves.
+# Each β is the highest at which the weights keep this effective share. MOVES Metropolis steps follow it.
 KEPT_SHARE, MOVES = 0.5, 4
-# About how many powers it takes, for each square root of the number of variables.
+# Tempering takes about this many values of β, times the square root of the number of variables.
 POWERS = 4
 CLIMBS_SHARE, SWEEPS_A_CLIMB, MOST_COMPARED = 0.4, 5, 1_500
-# A box reaches beyond the points by this share of their width: to 6 standard deviations if they are normal.
+# The box extends beyond the points by this share of their range: to about 6 standard deviations, if normal.
 MARGIN = 0.6
-# A ceiling is this much higher in the logarithm than all known values, and this many times as wide.
+# For `Cloud.capped`: the bounds lie HEADROOM above the known logarithms, and are WIDER times as wide.
 HEADROOM, WIDER = 1.5, 1.2
-# The share of the way to the top at which a model is trusted more.
+# For `Cloud.capped`: the model is also evaluated this share of the way to the mode, where it is more
+# reliable.
 INWARDS = 0.4
 ORDER_POINTS, MOST_ORDERED = 12, 50
-VALLEY = 2.0  # a fall of the logarithm
+# Two points are separated by a valley if the logarithm midway is this much lower than at both.
+VALLEY = 2.0
 
 
 class Cloud(NamedTuple):
-    """Points (m, d) that about follow the density, and its logarithm there. The first `summits` are modes."""
+    """Points (m, d) that roughly follow the density, and its logarithm there. The first `modes` are modes."""
 
     points: Array
     logs: Array
-    summits: int = 0
+    modes: int = 0
 
     def box(self, axes: Domain) -> Domain:
         """The axes, with the continuous ones cut down to where the mass is."""
@@ -62,7 +65,7 @@ class Cloud(NamedTuple):
         return Domain(narrowed)
 
     def focus(self, box: Domain) -> Focus:
-        """The measure of these points, blurred a little, with weights like the root of a normal density."""
+        """These points as a smooth distribution, with pivot weights like the root of a normal density."""
         units = box.units(self.points)
         centres, widths = units.mean(axis=1), units.std(axis=1) + 1e-12
 
@@ -81,7 +84,7 @@ class Cloud(NamedTuple):
         return Focus(sample, weight)
 
     def radius(self, box: Domain) -> Callable[[Array], Array]:
-        """The distance from the points' mean, in their standard deviations along each principal direction."""
+        """The Mahalanobis distance from the points' mean, as a function of points."""
         units = box.units(self.points)
         covariance = np.atleast_2d(np.cov(units))
         root = np.linalg.cholesky(covariance + np.diag(1e-6 * np.diag(covariance) + 1e-24))
@@ -89,10 +92,11 @@ class Cloud(NamedTuple):
         return lambda points: np.linalg.norm(whitening @ (box.units(points) - centre), axis=0)
 
     def capped(self, model: Model, points: Array, logs: Array) -> LogDensity:
-        """A model of the logarithm that cannot raise a mode of its own where it is unchecked.
+        """The model of the logarithm, bounded above so that extrapolation cannot create a false mode.
 
-        It stays below two bounds that the cloud and these other known values obey with room to spare: a
-        function of the radius, and a multiple of its own fall from the top on the way there.
+        There are two bounds, both with a margin over the cloud and over the known `logs` at `points`. One is
+        a decreasing function of the Mahalanobis radius. The other takes the model's drop below the top at a
+        point nearer the mode, and demands a multiple of that drop.
         """
         radius, known, top = self.radius(model.axes), np.isfinite(logs), self.logs.max() + HEADROOM
         radii, logs = radius(np.vstack([self.points, points[known]])), np.r_[self.logs, logs[known]]
@@ -128,13 +132,13 @@ class Cloud(NamedTuple):
             return log_density(np.where(axes, other, own).reshape(-1, len(current))).reshape(ORDER_POINTS, -1)
 
         mixed = moved(first | second) - moved(first) - moved(second) + log_density(own[:, 0])[:, None]
-        # In units of the error that a root may have.
+        # 0.05 is about the relative error that the square root may have.
         scores = np.sqrt(np.mean(mixed**2, axis=0)) / 0.05
         return order_from_terms([[(i, 1), (j, 1)] for i, j in pairs], scores, list(current))
 
     def pivots(self, axes: Domain, count: int) -> Array:
-        """The highest point, then each time the high point that is farthest from those taken."""
-        high = (self.logs >= np.median(self.logs)) | (np.arange(len(self.logs)) < self.summits)
+        """Well separated points of high density: the highest, and then each time the farthest from those."""
+        high = (self.logs >= np.median(self.logs)) | (np.arange(len(self.logs)) < self.modes)
         units = axes.units(self.points[high]).T
         units /= units.std(axis=0) + 1e-12
         taken, distances = [int(self.logs[high].argmax())], np.full(len(units), np.inf)
@@ -144,20 +148,20 @@ class Cloud(NamedTuple):
         return self.points[high][list(dict.fromkeys(taken))]
 
     def joined(self, points: Array, logs: Array, log_weights: Array, rng: np.random.Generator) -> "Cloud":
-        """With as many more points as these weighted draws are worth."""
+        """The cloud with importance-weighted draws added, resampled to their effective number."""
         chosen = resampled(log_weights, math.ceil(len(points) * effective_share(log_weights)), rng)
-        return Cloud(np.vstack([self.points, points[chosen]]), np.r_[self.logs, logs[chosen]], self.summits)
+        return Cloud(np.vstack([self.points, points[chosen]]), np.r_[self.logs, logs[chosen]], self.modes)
 
     def has_valleys(
         self, log_density: LogDensity, axes: Domain, rng: np.random.Generator, count: int
     ) -> bool:
         """Whether the density falls deeply between some of its points, as it never does if log-concave."""
         first, second = rng.integers(len(self.points), size=(2, count))
-        first[: self.summits] = np.arange(self.summits)[:count]
+        first[: self.modes] = np.arange(self.modes)[:count]
         continuous = [axis.continuous for axis in axes]
         middles = np.where(continuous, (self.points[first] + self.points[second]) / 2, self.points[first])
         depths = np.minimum(self.logs[first], self.logs[second]) - log_density(middles)
-        return bool(np.mean(depths > VALLEY) > 0.03 or (depths[: self.summits] > VALLEY).any())
+        return bool(np.mean(depths > VALLEY) > 0.03 or (depths[: self.modes] > VALLEY).any())
 
 
 def effective_share(log_weights: Array) -> float:
@@ -169,7 +173,7 @@ def effective_share(log_weights: Array) -> float:
 
 
 def resampled(log_weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """Positions drawn systematically in proportion to the weights."""
+    """The indices of `count` points, by systematic resampling."""
     totals = np.cumsum(np.exp(log_weights - log_weights.max()))
     return np.searchsorted(totals, (np.arange(count) + rng.random()) / count * totals[-1])
 
@@ -177,7 +181,7 @@ def resampled(log_weights: Array, count: int, rng: np.random.Generator) -> Array
 def explore(
     log_density: LogDensity, axes: Domain, pivots: Array, rng: np.random.Generator, allowance: int
 ) -> Cloud:
-    """Takes at most `allowance` evaluations, and those of the `pivots`, which are points known to matter."""
+    """A cloud from at most `allowance` evaluations, plus those at `pivots`, which are known to hold mass."""
     grid = Grid(axes, adaptive=True)
     climbing = int(CLIMBS_SHARE * allowance)
     count = max((allowance - climbing) // round(MOVES * POWERS * math.sqrt(len(axes)) + 4), 8)
@@ -190,21 +194,23 @@ def explore(
         )
     climbers = min(max(climbing // (SWEEPS_A_CLIMB * sweep_cost(grid)), 1), int(np.isfinite(logs).sum()))
     chosen = np.unique(np.r_[: len(pivots), _far_from_better(grid.shares(starts), logs)[:climbers]])
-    summits, heights = climb(
+    modes, heights = climb(
         lambda at: log_density(grid.coordinates(at)), grid, starts[chosen], rng, climbing - climbers
     )
     moves = (allowance - climbing - 4 * count) // count
     shares, logs = _annealed(
         lambda at: log_density(axes.quantiles(at)), grid.shares(starts), logs, count, moves, rng
     )
-    # A summit far below the points holds no mass, or is a climb that ended early.
+    # An ascent that ended below all the tempered points found no mass, or stopped early.
     kept = heights >= logs.min()
-    points = np.vstack([grid.coordinates(summits[kept]), axes.quantiles(shares)])
+    points = np.vstack([grid.coordinates(modes[kept]), axes.quantiles(shares)])
     return Cloud(points, np.r_[heights[kept], logs], int(kept.sum()))
 
 
 def _far_from_better(shares: Array, logs: Array) -> Array:
-    """The higher points, by their distance from any higher one. The first tend to lie on separate hills."""
+    """The higher half of the points, sorted by distance from any higher one. The first suggest separate
+    modes.
+    """
     ranking = np.argsort(-logs)[: min(max(int(np.isfinite(logs).sum()) // 2, 1), MOST_COMPARED)]
     distances = cdist(shares[ranking], shares[ranking])
     distances[np.triu_indices(len(ranking))] = np.inf
@@ -214,7 +220,7 @@ def _far_from_better(shares: Array, logs: Array) -> Array:
 def _annealed(
     log_density: LogDensity, shares: Array, logs: Array, count: int, moves: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """From uniform `shares` of the axes. If the `moves` run out, the points stay wider than the density."""
+    """Tempering from uniform `shares` of the axes. If the `moves` run out, the points stay too spread."""
     power, stride = 0.0, 1.7 / math.sqrt(shares.shape[1])
     shares, logs = shares[np.isfinite(logs)], logs[np.isfinite(logs)]
     while moves > 0:
@@ -225,7 +231,8 @@ def _annealed(
         shares, logs = shares[chosen], logs[chosen]
         for move in range(min(MOVES, moves) if power < 1 else min(3 * MOVES, moves)):
             if move % 2:
-                # Differences of other points have the density's own scales, also within one of several modes.
+                # Differential evolution: differences of points have the density's scales, even within one
+                # mode.
                 first, second = rng.integers(count, size=(2, count))
                 lengths = stride * np.exp(rng.normal(size=(count, 1)))
                 steps = (
@@ -248,7 +255,7 @@ def _annealed(
 
 
 def _normal_proposals(shares: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Draws from a normal fit to the points, and the logarithm of the proposal's odds against each."""
+    """Independence proposals from a normal fit to the points, and their log Hastings corrections."""
     centred = shares - shares.mean(axis=0)
     covariance = centred.T @ centred / len(shares)
     root = np.linalg.cholesky(1.1 * covariance + np.diag(np.diag(covariance) / len(shares) + 1e-24))

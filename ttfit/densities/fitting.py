@@ -1,10 +1,12 @@
-"""From an unnormalised log density to a squared train, in few evaluations.
+"""Fitting a squared train to an unnormalised log density, in few evaluations.
 
-A log density often has low rank where the density has not. So the evaluations go into a cross of the
-logarithm, over all the axes if that is cheap and else where the mass is, and the square root is crossed from
-that model for nothing. Between separated modes the logarithm has a crease; there the square root is crossed
-directly. Importance weights against the true density choose among the results, and fresh ones measure the
-last.
+The logarithm of a density often has low rank even when the density does not. So the evaluations are spent on
+a cross of the logarithm: over the whole box if that is cheap, and otherwise where the mass lies. The square
+root of the density is then crossed from that model, which needs no further evaluations.
+
+Between separated modes the logarithm has a kink and therefore high rank. In that case the square root is
+crossed directly from the function. Importance weights against the true density choose among the attempts, and
+fresh draws measure the chosen one.
 """
 
 import math
@@ -29,27 +31,28 @@ from ttfit.tensor.threads import serial_blas
 from ttfit.tt_cross.controller import Cross
 from ttfit.tt_cross.grid import Grid, Tensor
 
-DEFAULT_BUDGET, LEAST_BUDGET_A_VARIABLE = 100_000, 250
-# A cross goes on past an error that is enough only while it has spent less than this share of its budget.
+DEFAULT_BUDGET, LEAST_BUDGET_PER_VARIABLE = 100_000, 250
+# Once its error is acceptable, a cross continues only while it has spent less than this share of its budget.
 POLISHING_SHARE = 0.1
 GOOD_SHARE, POOR_SHARE = 0.95, 0.5
 # Shares of the budget: for the logarithm over all the axes, for finding the mass, and for the last checks.
 WHOLE_SHARE, EXPLORING_SHARE, CHECKS_SHARE = 0.25, 0.2, 0.1
 MOST_CHECKS, ATTEMPTS, PIVOTS = 4_000, 4, 6
-# Evaluations of a model of the logarithm, which cost only time.
-FREE_EXPLORING, FREE_CROSS, FREE_A_PAID = 100_000, 1_500_000, 75
-# Draws this near the edge of a box that was cut from the axes show that it was too small.
+# Limits on evaluations of the model of the logarithm, which cost only time: for exploring, for the cross of
+# the root, and for that cross per evaluation of the budget.
+MODEL_EXPLORING, MODEL_CROSS, MODEL_CROSS_PER_BUDGET = 100_000, 1_500_000, 75
+# Draws beyond this share of the narrowed box's half-width show that the box cuts off mass.
 EDGE = 0.95
 # Mass is missing at a point where the true density is this many times the fitted one.
 MISSING = 30
-# A model of the logarithm that rises further above the highest known value is cut off, lest it overflow.
+# The model of the logarithm is clipped this far above the highest known value, to prevent overflow.
 MOST_ABOVE = 50.0
-# Only a logarithm of low rank is worth having everywhere: one that takes so many evaluations, times about d².
+# The cross over the whole box may take this many evaluations, times about d². That suffices only at low rank.
 WHOLE_EVALUATIONS = 40
 
 
 class Aim(NamedTuple):
-    """The errors at which a cross ends. A hopeless one gives way to the other kind."""
+    """A cross aims at the error `best`, may stop at `enough`, and is abandoned above `hopeless`."""
 
     best: float
     enough: float
@@ -57,12 +60,12 @@ class Aim(NamedTuple):
     relative: bool
 
 
-# An effective share is below one by about the square of the logarithm's error, and of twice the root's.
+# 1 − effective share is about the squared error of the logarithm, or four times that of the root (relative).
 LOGARITHM, ROOT = Aim(0.02, 0.12, 1.0, relative=False), Aim(0.005, 0.04, 0.5, relative=True)
 
 
 class Trial(NamedTuple):
-    """Draws from a fitted density, and the true logarithm there."""
+    """A fitted density, draws from it, the true logarithm at those, and their log importance weights."""
 
     square: Square
     points: Array
@@ -90,7 +93,7 @@ class DensityFit:
 
     def __post_init__(self) -> None:
         if self.meter.budget < (
-            least := LEAST_BUDGET_A_VARIABLE * (len(self.axes) + 1) + 2 * len(self.pivots)
+            least := LEAST_BUDGET_PER_VARIABLE * (len(self.axes) + 1) + 2 * len(self.pivots)
         ):
             raise InputError(
                 f"a budget of {self.meter.budget:,} is too small: a density of {len(self.axes)} variables"
@@ -98,10 +101,10 @@ class DensityFit:
                 "budget",
             )
         self._checks = min(int(CHECKS_SHARE * self.meter.budget), MOST_CHECKS)
-        self._free = min(FREE_CROSS, FREE_A_PAID * self.meter.budget)
+        self._model_budget = min(MODEL_CROSS, MODEL_CROSS_PER_BUDGET * self.meter.budget)
 
     def plan(self) -> Plan:
-        return Plan(self.meter.budget, 2e8 + FREE_CROSS * (100.0 + 4 * len(self.axes)), exact=False)
+        return Plan(self.meter.budget, 2e8 + MODEL_CROSS * (100.0 + 4 * len(self.axes)), exact=False)
 
     def _logs(self, points: Array) -> Array:
         # Retries may have used up what a stage counted on; points beyond the budget then count as failed.
@@ -130,12 +133,12 @@ class DensityFit:
         error = math.hypot(deviation(weights) / math.sqrt(len(weights)), last.missing)
         stop = f"The effective share is {last.share:.3g}, as measured on {len(weights):,} fresh draws."
         if last.missing > 1 - GOOD_SHARE:
-            stop += " The fit lacks some mass that was seen while exploring."
+            stop += " The fit misses some of the mass that the initial search found."
         if last.share < GOOD_SHARE:
-            more = "The ranks limit it" if self._of_high_rank else "More evaluations may help"
+            more = "More evaluations will not raise it" if self._of_high_rank else "More evaluations may help"
             stop += f" {more}; variables that are less correlated would need lower ranks."
         if poor := last.share < POOR_SHARE:
-            stop += " The density is poor, and its normaliser unsure."
+            stop += " The density is poor, and its normaliser is unreliable."
             warnings.warn(stop, PoorFitWarning, stacklevel=callers_level())
         shown = tuple(range(len(self.axes)))
         return Density(
@@ -146,9 +149,9 @@ class DensityFit:
         budget = self.meter.budget
         allowance = min(int(WHOLE_SHARE * budget), WHOLE_EVALUATIONS * (len(self.axes) + 2) ** 2)
         whole = self._cross(self._logs, self.axes, allowance, LOGARITHM._replace(enough=0, hopeless=math.inf))
-        if whole and (whole.confirmed or not whole.survey.farthest):
+        if whole and (whole.confirmed or not whole.survey.largest_deviation):
             model = whole.best.model
-            self._cloud = explore(model.evaluate, self.axes, self.pivots, self.rng, FREE_EXPLORING)
+            self._cloud = explore(model.evaluate, self.axes, self.pivots, self.rng, MODEL_EXPLORING)
             if any(self._tried(partial(self._root_of, model, model.evaluate)) for _ in range(2)):
                 return
         self._cloud = explore(
@@ -165,7 +168,7 @@ class DensityFit:
                 directly = not directly
 
     def _cross(self, function: Function, box: Domain, budget: int, aim: Aim, **options: Any) -> Cross | None:
-        """None if the budget is too small, or if the error is still hopeless after half of it."""
+        """The finished cross; None if the budget is too small, or the error is hopeless after half of it."""
         meter = Meter(function, max(budget, 1))
         tolerance = Tolerance(rtol=aim.best) if aim.relative else Tolerance(atol=aim.best)
         try:
@@ -194,15 +197,15 @@ class DensityFit:
         )
 
     def _root_of(self, model: Model, surrogate: LogDensity, box: Domain) -> Cross | None:
-        """From a `surrogate` for the logarithm that rests on this `model`."""
+        """The cross of the root from `surrogate`, which is the logarithm's `model` or a capped form of it."""
         self._surrogate, order = surrogate, self._cloud.order(model.evaluate, range(len(box)), self.rng)
-        return self._root(surrogate, box, self._free, ROOT._replace(hopeless=math.inf), order=order)
+        return self._root(surrogate, box, self._model_budget, ROOT._replace(hopeless=math.inf), order=order)
 
     def _normal(self, box: Domain) -> Cross | None:
-        """With the cloud's shape. It is at least a start for importance sampling."""
+        """The last resort: the root of a normal density with the cloud's mean and covariance."""
         radius, top = self._cloud.radius(box), self._cloud.logs.max()
         return self._root(
-            lambda at: top - radius(at) ** 2 / 2, box, self._free, ROOT._replace(hopeless=math.inf)
+            lambda at: top - radius(at) ** 2 / 2, box, self._model_budget, ROOT._replace(hopeless=math.inf)
         )
 
     def _directly(self, box: Domain) -> Cross | None:
@@ -245,10 +248,11 @@ class DensityFit:
         trial = Trial(square, points, logs, logs - square.log_density(points), 0.0)
         if not np.isfinite(logs).any():
             return trial
-        # Explored points that are lower than nearly all draws may lie in the tails, where little is lost.
+        # Explored points that are lower than nearly all draws lie in the tails, and hold little mass.
         cloud = self._cloud
         high = cloud.logs >= np.quantile(logs[np.isfinite(logs)], 0.05)
         ratios = cloud.logs - trial.log_normalizer - square.log_density(cloud.points)
         missed = high & (ratios > math.log(MISSING))
-        # A mode that only climbs found has an unknown mass; the share of the climbs stands in for it.
-        return trial._replace(missing=float(max(missed.mean(), missed[: max(cloud.summits, 1)].mean())))
+        # The mass of a mode that only ascents found is unknown; the share of ascents that ended there
+        # estimates it.
+        return trial._replace(missing=float(max(missed.mean(), missed[: max(cloud.modes, 1)].mean())))

@@ -10,12 +10,13 @@ from ttfit.tensor.linalg import Array
 def draw_variable(
     states: Array, masses: Array, table: Array, shares: Array, cells: Array, places: Array, out: Array
 ) -> None:
-    """Invert each point's conditional distribution function at its share.
+    """Draw one variable for m points, by inverting its conditional distribution function at `shares` (m,).
 
-    With `states` (m, r) the products v of the cores so far, the mass up to the end of cell i is a quadratic
-    form in v, whose packed coefficients are masses[i]. On cell i the core is a quadratic in t from 0 to 1,
-    with table[i] (r, 3·r') by powers. Fills in the `cells`, the `places` t, and the next states `out` (m,
-    r').
+    `states` (m, r) holds the products v of the earlier cores. The probability up to the end of cell i is a
+    quadratic form in v, with the packed coefficients masses[i]. On cell i the core is a quadratic in t ∈ [0,
+    1], with the coefficients table[i] (r, 3·r') of 1, t and t².
+
+    Fills in each point's cell (`cells`), its t (`places`), and its next state (`out`, of shape (m, r')).
     """
     rank, width = states.shape[1], out.shape[1]
     products, terms = np.empty(masses.shape[1]), np.empty(3 * width)

@@ -1,10 +1,11 @@
-"""The square of a train as a distribution, after Cui and Dolgov, "Deep composition of tensor trains using
-squared inverse Rosenblatt transports" (2022).
+"""The square of a train as a probability distribution.
 
-A square is never negative. With all cores but the first orthonormal under the axes' measures, the density of
-the first k variables is the squared norm of the product of the first k cores. So each variable can be drawn
-in turn from its exact conditional distribution. Continuous axes are piecewise quadratic, which keeps that
-cheap.
+Let all cores but the first be right-orthonormal under the axes' measures. The marginal density of the first k
+variables is then the squared norm of the product of the first k cores, so each variable can be drawn in turn
+from its exact conditional distribution. Cores are piecewise quadratic on continuous axes, which makes that
+distribution cheap to invert.
+
+See Cui and Dolgov, "Deep composition of tensor trains using squared inverse Rosenblatt transports" (2022).
 """
 
 import math
@@ -32,7 +33,10 @@ TO_POWERS = np.array([[1.0, -1, 1], [0, 2, -6], [0, 0, 6]])
 
 
 def piecewise_root(model: Model, axes: Domain, rtol: float) -> Model:
-    """A model of a box within `axes`, as a root on them that is zero outside the box, up to a factor."""
+    """A model on a box within `axes` as a piecewise quadratic one on `axes`, zero outside that box.
+
+    The result is rounded to `rtol`, and equals the model up to a constant factor.
+    """
     values, weights = model.weighted()
     rounded = values.weighted(weights).round(rtol).cores
     rules, (cores, _) = model.rules(), gauge.right_orthogonal(rounded)
@@ -68,7 +72,8 @@ def _cells(centre: Pieces) -> Array:
         fine = Polynomials(count - 1, tuple(breaks[1:-1]))
         table = fine.pieces(interpolated(centre.at(gauss_points(breaks, count)[0]), fine)).table
         squares = (table**2).sum(axis=(0, 1)) / (2 * np.arange(count)[:, None] + 1) * np.diff(breaks) / 2
-        # A wide cell's points may all miss a narrow peak, which the core's known norm gives away.
+        # If the cells capture too little of the known norm, their points missed a narrow peak: halve them
+        # all.
         coarse = (squares[DEGREE + 1 :].sum(axis=0) > CELL_ERROR**2) | (squares.sum() < 0.9)
         if not coarse.any() or len(breaks) + coarse.sum() > MOST_CELLS:
             return breaks
@@ -146,7 +151,7 @@ class Square:
             )
 
     def _log_marginal(self, coordinates: Array, shown: Collection[int]) -> Array:
-        """Carries Gram matrices along the train. Cores after the last one shown average to the identity."""
+        """Carries Gram matrices along the train. The orthonormal cores after the last shown drop out."""
         grams, logs = np.ones((1, 1, 1)), np.zeros(len(coordinates))
         for position, k in enumerate(self.order[: max(map(self.order.index, shown)) + 1]):
             if k in shown:
@@ -178,7 +183,7 @@ def _norms(basis: Basis) -> Array:
 
 
 def log_stretch(axes: Domain, coordinates: Array) -> Array:
-    """From densities in the variables' own units, or probabilities on nodes, to those under the measures."""
+    """What to add to a log density in the variables' own units, to get one under the axes' unit measures."""
     logs = np.zeros(len(coordinates))
     for axis, column in zip(axes, coordinates.T):
         logs += np.log(2 / axis.unit_slope(column) if axis.continuous else len(axis.nodes))

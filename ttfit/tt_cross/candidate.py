@@ -1,4 +1,4 @@
-"""A model that a cross proposes, in the forms that checking it needs."""
+"""The model that a pass proposes: its values at entries, and importance sampling from it."""
 
 import math
 from functools import cached_property
@@ -12,22 +12,23 @@ from ttfit.tensor.threads import chunks
 from ttfit.tensor.train import TensorTrain
 from ttfit.tt_cross.grid import Grid
 
-# Checks follow these powers of the squared model: uniform, its wide tails, its mass, and its norm.
+# Checks are drawn from these powers of the squared model: 0 is uniform, 0.25 stresses the tails, 0.5 suits
+# the integral and 1 the root mean square.
 POWERS = np.array([0, 0.25, 0.5, 1])
 
 
 class Candidate:
-    """Without free axes, `values` are the entries at the grid's nodes, and it is checked there."""
+    """A train of `values` at the grid's nodes, and with adaptive axes, the `model` between them."""
 
     def __init__(self, grid: Grid, values: TensorTrain, model: Model | None = None) -> None:
         self.grid, self.values, self._model = grid, values, model
-        self.of_a_pass = True
-        self._asked: Array | None = None
+        self.from_pass = True
+        self._last_indices: Array | None = None
 
     @classmethod
     def of(cls, grid: Grid, model: Model) -> "Candidate":
-        candidate = cls(grid, model.train, model) if grid.free else cls(grid, grid.values(model))
-        candidate.of_a_pass = False
+        candidate = cls(grid, model.train, model) if grid.adaptive_axes else cls(grid, grid.values(model))
+        candidate.from_pass = False
         return candidate
 
     @property
@@ -35,12 +36,14 @@ class Candidate:
         return self._model or self.grid.model(self.values)
 
     def at(self, indices: Array) -> Array:
-        """The same checks are asked about several times a pass, so the last answer is kept."""
-        if indices is not self._asked:
+        """The values at entries (m, d). The last result is cached, since the same checks recur."""
+        if indices is not self._last_indices:
             model, grid = self._model, self.grid
-            self._answer = model.evaluate(grid.coordinates(indices)) if model else self.values.at(indices)
-            self._asked = indices
-        return self._answer
+            self._last_values = (
+                model.evaluate(grid.coordinates(indices)) if model else self.values.at(indices)
+            )
+            self._last_indices = indices
+        return self._last_values
 
     @cached_property
     def _cells(self) -> tuple[TensorTrain, list[Array]]:
@@ -56,7 +59,8 @@ class Candidate:
         """Entries drawn where the model is far from `about`, and their importance weights.
 
         Each variable in turn is drawn from a power of its conditional density under (model − about)². The
-        weights are those of the mixture of all `POWERS`, so none exceeds their number.
+        weights are those of the equal mixture of all `POWERS`. That includes the uniform density, so no
+        weight exceeds the number of powers.
         """
         values, cells = self._cells
         cores = gauge.right_orthogonal((values - about).weighted(cells).cores)[0]

@@ -1,4 +1,4 @@
-"""Values that a model has never seen, and what they say about it."""
+"""Measuring a model's error on function values that were not used to build it."""
 
 import math
 from typing import NamedTuple, Protocol
@@ -12,7 +12,7 @@ from ttfit.results import ROUNDING_LEVEL, Stop
 from ttfit.tensor.linalg import Array, rms
 from ttfit.tt_cross.grid import Tensor, all_indices
 
-# A function with at most so many values is a set of regions, and a model is right or wrong on each.
+# A function with at most this many distinct values is treated as piecewise constant.
 FEW_VALUES = 3
 
 
@@ -21,7 +21,7 @@ class Entries(Protocol):
 
 
 class Holdout(NamedTuple):
-    """Random entries of a tensor, with importance weights. On a grid so small that few are unseen, all."""
+    """Random entries of a tensor with their importance weights, or if `exhaustive`, all entries."""
 
     indices: Array
     values: Array
@@ -46,7 +46,7 @@ class Holdout(NamedTuple):
         return cls(indices[good], values[good], np.ones(good.sum()) if weights is None else weights[good])
 
     def residuals(self, train: Entries) -> Array:
-        """Scaled so that their root mean square estimates the error."""
+        """The residuals, weighted so that their root mean square estimates the error."""
         return (self.values - train.at(self.indices)) * np.sqrt(self.weights)
 
     def error(self, train: Entries) -> float:
@@ -70,7 +70,10 @@ class Holdout(NamedTuple):
 
     @property
     def unseen_error(self) -> float:
-        """For a function of a few values, the error of a wrong region that one check in all would hit."""
+        """For a piecewise constant function, the error if one check had been wrong; otherwise zero.
+
+        A region that small can easily escape all checks, so no smaller error can be claimed.
+        """
         if self.exhaustive or len(np.unique(self.values)) > FEW_VALUES:
             return 0.0
         return float(np.ptp(self.values)) / math.sqrt(len(self.values))
@@ -79,7 +82,7 @@ class Holdout(NamedTuple):
 def between_nodes(
     tensor: Tensor, model: Model, rng: np.random.Generator, count: int
 ) -> tuple[Array, Array] | None:
-    """Observed and predicted values at random points between the nodes; None if there are none to be had."""
+    """Observed and predicted values at `count` random points off the grid; None if there are none."""
     if not count:
         return None
     points = tensor.grid.domain.sample(rng, count)
@@ -89,9 +92,10 @@ def between_nodes(
 
 
 def held_between_nodes(stop: Stop, error: float, target: float, size: float) -> Stop:
-    """Success at the nodes stands only if the finished model's `error` bears it out."""
+    """`stop`, unless it claims success at the nodes and the `error` between the nodes contradicts that."""
     if stop.reason in ("tolerance", "precision") and error > max(target, ROUNDING_LEVEL * size):
         return Stop(
-            "basis", "The values at the nodes are matched, but the polynomials err; raise degree, or use fit."
+            "basis",
+            "The model matches the function at the nodes but not between them; raise degree, or use fit.",
         )
     return stop

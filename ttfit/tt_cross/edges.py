@@ -1,8 +1,8 @@
-"""Locating a jump or a kink of a function of one variable.
+"""Locating an edge, that is a jump or a kink, of a function of one variable.
 
-Second differences at spacing h fall like h² where a function is smooth, like h at a kink, and not at all at
-a jump. So the search halves h around the largest one, as in Pachón, Platte and Trefethen, "Piecewise-smooth
-chebfuns" (2010), and gives up once they fall like h².
+Second differences at spacing h fall like h² where a function is smooth, like h at a kink, and not at all at a
+jump. The search halves h around the largest second difference, and gives up once they fall like h². See
+Pachón, Platte and Trefethen, "Piecewise-smooth chebfuns" (2010).
 """
 
 from collections.abc import Callable
@@ -31,12 +31,12 @@ Fiber = Callable[[Array], Task[Array]]
 class Edge(NamedTuple):
     position: float
     step: float
-    bend: float  # the second difference there, at that step
+    difference: float  # the size of the second difference there, at that step
 
     def is_on(self, fiber: Fiber) -> Task[bool]:
-        """Whether another fiber has it too."""
+        """Whether another fiber has an edge at the same position."""
         values = yield from fiber(self.position + self.step * np.arange(-1, 2))
-        return bool(abs(np.diff(values, 2)[0]) > self.bend / 10)
+        return bool(abs(np.diff(values, 2)[0]) > self.difference / 10)
 
 
 def roughest(positions: Array, values: Array) -> Roughest:
@@ -54,25 +54,25 @@ def roughest(positions: Array, values: Array) -> Roughest:
 
 
 def find_edge(fiber: Fiber, low: float, high: float, start: Roughest, negligible: float) -> Task[Edge | None]:
-    """A jump or kink near `start`, or None. It is refined until misplacing it is `negligible`."""
+    """A jump or kink near `start`, or None. It is located until the error of its position is `negligible`."""
     step = min(start.spacing, (high - low) / 5)
     centre = float(np.clip(start.position, low + 2.01 * step, high - 2.01 * step))
     values = yield from fiber(centre + step * np.arange(-2, 3))
     last, smooth, halvings = 0.0, 0, 0
-    clear = Edge(centre, step, 0.0)  # a view of it that rounding errors do not blur
+    clear = Edge(centre, step, 0.0)  # the finest measurement that is well above rounding error
     while np.isfinite(values).all():
-        bends = np.abs(np.diff(values, 2))
-        best = int(bends.argmax())
+        differences = np.abs(np.diff(values, 2))
+        best = int(differences.argmax())
         centre += (best - 1) * step
-        smooth = smooth + 1 if last > SMOOTH_FALL * bends[best] else 0
+        smooth = smooth + 1 if last > SMOOTH_FALL * differences[best] else 0
         if smooth == SMOOTH_HALVINGS:
             return None
         rounding = 16 * EPSILON * np.abs(values).max()
-        if bends[best] > 100 * rounding and step > 1e-6:
-            clear = Edge(centre, step, float(bends[best]))
-        if step < 2 * EPSILON or bends[best] <= max(negligible, rounding):
+        if differences[best] > 100 * rounding and step > 1e-6:
+            clear = Edge(centre, step, float(differences[best]))
+        if step < 2 * EPSILON or differences[best] <= max(negligible, rounding):
             return clear._replace(position=centre) if halvings > SMOOTH_HALVINGS else None
-        last, step, halvings = bends[best], step / 2, halvings + 1
+        last, step, halvings = differences[best], step / 2, halvings + 1
         inner = yield from fiber(centre + step * np.array([-1, 1]))
         values = np.insert(values[best : best + 3], [1, 2], inner)
     return None

@@ -1,4 +1,4 @@
-"""A function seen as a tensor: nodes on every axis, entries by index, each paid for once."""
+"""A function seen as a tensor: `Grid` maps indices to coordinates, and `Tensor` caches the entries."""
 
 import math
 from collections.abc import Sequence
@@ -18,16 +18,17 @@ from ttfit.tensor.threads import chunks
 from ttfit.tensor.train import TensorTrain, along, entry_count
 
 CONTINUOUS_NODES = 33
-# Neighbours this far away, in unit coordinates, have a mean that differs from the value by rounding error.
+# A failed value is replaced by the mean of two neighbours at this distance, in unit coordinates.
 NUDGE, NEIGHBOUR_ATTEMPTS = 1e-9, 4
-# They are tried for this many failures at first, and each value that they recover earns a few more tries.
+# Neighbours are tried for FIRST_TRIES failures. Each value that they recover allows EARNED_TRIES more.
 FIRST_TRIES, EARNED_TRIES = 8, 3
 
 
 class Grid:
     """Nodes for each axis (Chebyshev points on continuous ones), and the models that values there define.
 
-    If `adaptive`, continuous axes take new nodes wherever they are wanted, and `free` lists those axes.
+    If `adaptive`, nodes can be added anywhere on the continuous axes, which `adaptive_axes` lists. A "share"
+    of an axis is a quantile of its measure, from 0 to 1.
     """
 
     def __init__(
@@ -38,7 +39,7 @@ class Grid:
         adaptive: bool = False,
     ) -> None:
         self.domain = domain
-        self.free = [k for k, axis in enumerate(domain) if adaptive and axis.continuous]
+        self.adaptive_axes = [k for k, axis in enumerate(domain) if adaptive and axis.continuous]
         self.degree = None if degree is None else limits.whole_number("degree", degree, 0, limits.DEGREE)
         count = continuous_nodes if degree is None else degree + 1
         self.nodes = [
@@ -50,7 +51,7 @@ class Grid:
 
     @property
     def entries(self) -> float:
-        return math.inf if self.free else entry_count(self.shape)
+        return math.inf if self.adaptive_axes else entry_count(self.shape)
 
     def coordinates(self, indices: Array) -> Array:
         return self._all_nodes[indices + self._offsets]
@@ -62,7 +63,7 @@ class Grid:
         return self.domain[k].to_unit(self.nodes_at(k, indices))
 
     def add_nodes(self, k: int, units: Array) -> Array:
-        """The indices of new nodes on a free axis, at these unit coordinates."""
+        """The indices of new nodes on an adaptive axis, at these unit coordinates."""
         return self._appended(k, self.domain[k].from_unit(units))
 
     def _appended(self, k: int, coordinates: Array) -> Array:
@@ -73,22 +74,24 @@ class Grid:
         return np.arange(first, self._used) - self._offsets[k]
 
     def indices(self, coordinates: Array) -> Array:
-        """The entries at points (m, d); on axes that are not free, at the nearest nodes."""
+        """The entries at points (m, d); on axes that are not adaptive, at the nearest nodes."""
         columns = [
-            self._appended(k, x) if k in self.free else np.searchsorted((nodes[1:] + nodes[:-1]) / 2, x)
+            self._appended(k, x)
+            if k in self.adaptive_axes
+            else np.searchsorted((nodes[1:] + nodes[:-1]) / 2, x)
             for k, (nodes, x) in enumerate(zip(self.nodes, coordinates.T))
         ]
         return np.stack(columns, axis=1)
 
     def index_at(self, k: int, shares: Array) -> Array:
         """The nodes of axis k at these shares of its measure."""
-        if k in self.free:
+        if k in self.adaptive_axes:
             return self._appended(k, self.domain[k].quantile(shares))
         return np.minimum((shares * self.shape[k]).astype(np.int64), self.shape[k] - 1)
 
     def indices_at(self, shares: Array) -> Array:
         indices = np.minimum((shares * self.shape).astype(np.int64), np.array(self.shape) - 1)
-        for k in self.free:
+        for k in self.adaptive_axes:
             indices[:, k] = self.index_at(k, shares[:, k])
         return indices
 
@@ -97,7 +100,7 @@ class Grid:
         from scipy.special import ndtr
 
         shares = (indices + 0.5) / self.shape
-        for k in self.free:
+        for k in self.adaptive_axes:
             law, column = self.domain[k].distribution, indices[:, k]
             shares[:, k] = (
                 ndtr(law.scores(self.nodes_at(k, column))) if law else (self.units(k, column) + 1) / 2
@@ -141,10 +144,10 @@ class Grid:
         return Model(values.mapped(self._inverses), self.domain, self.bases)
 
     def ignore(self, k: int, nodes: Array) -> None:
-        """Fit axis k's polynomials without these nodes, preferring low degrees where that leaves a choice."""
+        """Fit axis k's polynomials without the masked nodes, preferring low degrees if underdetermined."""
         if (design := self._designs[k]) is not None:
-            ease, kept = 0.6 ** np.arange(design.shape[1]), ~nodes[:, None]
-            self._inverses[k] = ease[:, None] * np.linalg.pinv(design * ease * kept, rcond=1e-13) * kept.T
+            decay, kept = 0.6 ** np.arange(design.shape[1]), ~nodes[:, None]
+            self._inverses[k] = decay[:, None] * np.linalg.pinv(design * decay * kept, rcond=1e-13) * kept.T
 
     def values(self, model: Model) -> TensorTrain:
         """The values at the nodes of a model on any axes."""
@@ -155,14 +158,14 @@ class Grid:
 
 
 class Tensor:
-    """The entries of a function on a grid, remembered so that none is asked for twice."""
+    """The entries of a function on a grid, cached so that none is evaluated twice."""
 
     def __init__(self, meter: Meter, grid: Grid) -> None:
         self.meter, self.grid, self.shape = meter, grid, grid.shape
         self._known: dict[bytes, float] = {}
         self._any_failed = False
         self._tries = FIRST_TRIES
-        self._key_type = np.min_scalar_type(2**31 if grid.free else max(grid.shape))
+        self._key_type = np.min_scalar_type(2**31 if grid.adaptive_axes else max(grid.shape))
 
     @property
     def known(self) -> int:
@@ -186,16 +189,16 @@ class Tensor:
         return self._recall(keys)
 
     def _evaluated(self, points: Array) -> Array:
-        """On free axes a failed value becomes the mean of two close beside it, as long as that works."""
+        """The function's values. On adaptive axes, a failed one becomes the mean of two close neighbours."""
         values = self.meter(points)
         failed = np.flatnonzero(np.isnan(values))
         self._any_failed |= bool(len(failed))
-        for attempt in range(1, NEIGHBOUR_ATTEMPTS + 1) if self.grid.free else ():
+        for attempt in range(1, NEIGHBOUR_ATTEMPTS + 1) if self.grid.adaptive_axes else ():
             # Inside a region of failures the neighbours fail too.
             if not len(failed := failed[: max(min(self._tries, self.meter.left // 2), 0)]):
                 break
             values, beside = values.copy(), np.repeat(points[None, failed], 2, axis=0)
-            for k in self.grid.free:
+            for k in self.grid.adaptive_axes:
                 axis = self.grid.domain[k]
                 beside[..., k] = axis.from_unit(
                     axis.to_unit(beside[..., k]) + attempt * NUDGE * np.array([[-1], [1]])
@@ -206,7 +209,7 @@ class Tensor:
         return values
 
     def known_fibers(self, through: Array, axis: int) -> Array:
-        """Values (m, n) along `axis` without paying for any; NaN where not yet known."""
+        """Cached values (m, n) along `axis`; NaN where the function has not been evaluated."""
         keys = self._keys(along(through, axis, np.arange(self.shape[axis])))
         return self._recall(keys).reshape(-1, self.shape[axis])
 
@@ -214,7 +217,7 @@ class Tensor:
         return np.fromiter(map(self._known.get, keys, repeat(np.nan)), float, len(keys))
 
     def remember(self, indices: Array, values: Array) -> None:
-        """Take entries that were paid for elsewhere."""
+        """Add entries that were evaluated elsewhere to the cache."""
         self._known.update(zip(self._keys(indices), values.tolist()))
 
     def remembered(self) -> tuple[Array, Array]:
@@ -223,8 +226,8 @@ class Tensor:
         return indices.astype(np.int64), np.array(list(self._known.values()))
 
     def ignore_dead_nodes(self) -> None:
-        """Keep nodes where the function has only ever failed out of the grid's polynomials."""
-        if self._any_failed and not self.grid.free:
+        """Exclude from the grid's polynomials any node at which every evaluation failed."""
+        if self._any_failed and not self.grid.adaptive_axes:
             indices, values = self.remembered()
             for k, column in enumerate(indices[np.isfinite(values)].T):
                 if (dead := np.bincount(column, minlength=self.shape[k]) == 0).any():

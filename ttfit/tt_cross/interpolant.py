@@ -1,4 +1,4 @@
-"""What a cross has learned: nodes on the free axes, and pivots at the bonds. Each pass adds to both."""
+"""The state of a cross: nodes on the adaptive axes, and pivots at the bonds. Each pass extends both."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,15 +20,15 @@ from ttfit.tt_cross.pivoting import Accuracy
 Weight = Callable[[int, Array], Array]
 """How much errors count at these coordinates of axis k."""
 
-# One pass may spend this share of what is left on resolving the axes. Lest it chase noise, it also stops at a
-# multiple of all that was spent before, or at an allowance for each axis if that is more.
+# A pass may spend AXES_SHARE of the remaining budget on resolving the axes. To avoid resolving noise, it also
+# stops at AXES_GROWTH times all earlier evaluations, or at AXIS_ALLOWANCE for each axis if that is more.
 AXES_SHARE, AXES_GROWTH, AXIS_ALLOWANCE = 0.7, 2, 1_000
 LEAST_PROBES, MOST_PROBES = 3, 15
 ORDER_SAMPLES = 48
 
 
 class Interpolant:
-    """`most` are the d + 1 greatest ranks. The knots of `start` are kept."""
+    """`most` holds the d + 1 upper bounds of the ranks. The axes begin with the knots of `start`."""
 
     def __init__(
         self,
@@ -41,13 +41,13 @@ class Interpolant:
     ) -> None:
         self._tensor, self._grid, self._rng, self._most = tensor, tensor.grid, rng, most
         self._probes = LEAST_PROBES
-        self.starved = False  # the last pass ran out of evaluations for the axes
+        self.axes_unresolved = False  # the last pass ran out of evaluations for the axes
         self.order, self.passes = list(order), CrossPasses(tensor, rng, order)
         self._weight = weight or (lambda _, coordinates: np.ones(len(coordinates)))
         bases = dict(zip(start.order, start.bases)) if start else {}
         self.axes = {
             k: AxisSkeleton(self._grid, k, _own_knots(bases.get(k)), partial(self._weight, k))
-            for k in self._grid.free
+            for k in self._grid.adaptive_axes
         }
 
     @property
@@ -66,7 +66,7 @@ class Interpolant:
         return pass_cost(bond_ranks(self.ranks(limit), shape), shape)
 
     def run(self, accuracy: Accuracy, limit: int, hints: Hints, pool: Pool, left: int) -> Candidate:
-        """One pass, with `left` evaluations to go."""
+        """One pass at ranks up to `limit`, when `left` evaluations remain."""
         ranks, meter = self.ranks(limit), self._tensor.meter
         spare = left - (0 if any(self.passes.fibers) else self.cost(limit))
         usual = max(AXES_GROWTH * meter.spent, AXIS_ALLOWANCE * len(self.axes))
@@ -84,18 +84,18 @@ class Interpolant:
             if k in self.axes
         ]
         completed(together(tasks), self._tensor)
-        self.starved = bool(self.axes) and not may_spend()
+        self.axes_unresolved = bool(self.axes) and not may_spend()
         nodes = [
             self.axes[k].nodes if k in self.axes else np.arange(n) for k, n in enumerate(self._grid.shape)
         ]
         weights = [self._weight(k, self._grid.nodes_at(k, own)) for k, own in enumerate(nodes)]
         values = self.passes.run(accuracy, ranks, hints, pool, nodes, weights)
-        # A missing node spoils all the bonds' work, so the more that costs, the harder the axes are probed.
+        # A missing node spoils the work at all bonds. That work grows with the rank, so the probes do too.
         self._probes = min(max(round(1.5 * np.median(values.ranks)), LEAST_PROBES), MOST_PROBES)
         return self.candidate(values)
 
     def candidate(self, values: TensorTrain) -> Candidate:
-        """From a train of values at the last pass's nodes."""
+        """The candidate with this train of values at the last pass's nodes."""
         if not self.axes:
             return Candidate(self._grid, values)
         domain = self._grid.domain
@@ -104,7 +104,7 @@ class Interpolant:
         return Candidate(self._grid, values, Model(train, domain, bases, order=self.order))
 
     def reorder(self, model: Model, error: float, pool: Pool) -> None:
-        """Go on in the order that suits `model` best. The bonds' fibers are lost."""
+        """Continue in the order of variables that gives `model` the lowest ranks, with new pivots."""
         units = [self._grid.units(k, pool(ORDER_SAMPLES)[:, k]) for k in model.order]
         if (order := order_from_train(model.sampled(units).cores, list(model.order), error)) != self.order:
             self.order, self.passes = order, CrossPasses(self._tensor, self._rng, order)

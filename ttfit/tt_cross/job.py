@@ -1,4 +1,4 @@
-"""A cross from start to finish: its passes, then a verdict from values that did not steer them."""
+"""`ttfit.cross` as a job: the passes, then the final error and integral from fresh values."""
 
 from dataclasses import dataclass, replace
 
@@ -20,14 +20,14 @@ class CrossJob:
 
     def steps(self) -> Steps:
         grid, meter = self.cross.tensor.grid, self.cross.tensor.meter
-        between = self.cross.reserve // 2 if grid.domain.any_continuous and not grid.free else 0
+        between = self.cross.reserve // 2 if grid.domain.any_continuous and not grid.adaptive_axes else 0
         with meter.keeping(between):
             stop = yield from self.cross.refine(self.cross.reserve - between)
         return (yield from verdict(self.cross, stop, between))
 
 
 def verdict(cross: Cross, stop: Stop, between: int = 0) -> Steps:
-    """The last step and the stop. Fixed polynomials are checked at `between` points off their nodes too."""
+    """Yield the last step and return the stop. A fixed degree is checked at `between` off-grid points."""
     survey, tensor, model = cross.survey, cross.tensor, cross.best.model
     with tensor.meter.keeping(between):
         checks = cross.last_checks()
@@ -47,8 +47,8 @@ def verdict(cross: Cross, stop: Stop, between: int = 0) -> Steps:
         if error > cross.target:
             stop = Stop(
                 "unresolved",
-                f"The model does well on {len(pairs[0]):,} fresh points. But the function takes few values,"
-                " so it may differ on a region that they missed; the error allows for one.",
+                f"The model matches {len(pairs[0]):,} fresh points, but the function is piecewise constant"
+                " and may differ on a small region that they missed. The reported error allows for that.",
             )
     noise = {"noise": cross.noise, "tolerance": 0.0, "precision": 0.0}.get(stop.reason)
     yield replace(cross.step(error), noise=noise)

@@ -1,4 +1,4 @@
-"""Adaptive searches written one at a time, and evaluated together in large batches.
+"""Running many sequential searches side by side, so that the function is called on large batches.
 
 A task is a generator that yields indices (m, d) and is sent the tensor's entries there.
 """
@@ -15,7 +15,7 @@ Task = Generator[Array, Array, Result]
 
 
 def together(tasks: Sequence[Task[Result]]) -> Task[list[Result]]:
-    """One task that asks at each step for what all the unfinished ones want."""
+    """One task that requests, at each step, the entries that all unfinished `tasks` want."""
     results: list[Any] = [None] * len(tasks)
     answers: dict[int, Any] = dict.fromkeys(range(len(tasks)))
     while True:
@@ -33,6 +33,7 @@ def together(tasks: Sequence[Task[Result]]) -> Task[list[Result]]:
 
 
 def completed(task: Task[Result], entries: Callable[[Array], Array]) -> Result:
+    """Run a task to its end, answering its requests with `entries`."""
     try:
         request = next(task)
         while True:

@@ -1,8 +1,8 @@
-"""The pieces and degrees that resolve a few fibers along a continuous axis.
+"""An hp-adaptive mesh on one continuous axis: the pieces and degrees that resolve a few fibers.
 
-Each piece holds the first points of a Leja sequence, so raising its degree keeps every value. A piece whose
-last Legendre coefficients still matter gets more points. If they fall slowly it is cut instead: at a jump
-or a kink if there is one, or at a narrow feature.
+Each piece is sampled at the first points of a Leja sequence. Those are nested, so raising the degree reuses
+every value. A piece gets more points while its last Legendre coefficients exceed the tolerance. If they decay
+slowly it is cut instead: at a jump or a kink if there is one, or else at a narrow feature.
 """
 
 import math
@@ -24,15 +24,15 @@ from ttfit.tt_cross.pivoting import Accuracy, Skeleton, magnitude
 FIRST_NODES = 5
 # A piece is searched for an edge when it has this many nodes, and again whenever they have doubled.
 SEARCH_NODES = 12
-# Polynomials of up to about this degree are used across kinks, if that is accurate enough.
+# A kink is ignored if a polynomial of up to about this degree is accurate enough across it.
 KINK_NODES = 200
-# Every fiber is evaluated at a piece's first nodes, to see how its detail relates to that of the others.
+# All fibers are evaluated at this many first nodes of a piece, to find the rank of their high degrees.
 SHARED_NODES = 16
 NODES_PER_FIBER = 3
-# A model pads all pieces to one degree, so many pieces must do with a low one.
+# A model pads all pieces to one degree, so a mesh of many pieces is limited to a low degree.
 MOST_NODES, MOST_COEFFICIENTS, USUAL_NODES = 1_024, 4_096, 24
 NARROWEST = 1e-9
-# An edge gets a knot if a fiber this share of the axes away has it in the same place.
+# An edge becomes a knot if a neighbouring fiber, this share of each axis away, has it at the same position.
 NEIGHBOUR = 0.02
 # A feature at the end of a piece is cut off with this share of it, which grades the mesh geometrically.
 GRADING = 0.15
@@ -40,7 +40,7 @@ GRADING = 0.15
 
 @cache
 def _leja(count: int) -> Array:
-    """Leja points among Chebyshev roots. None is an end, where a fiber may jump or be infinite."""
+    """Leja points among Chebyshev roots. They avoid the ends, where a fiber may jump or be infinite."""
     candidates = np.cos(np.pi * (np.arange(4 * MOST_NODES + 1) + 0.5) / (4 * MOST_NODES + 1))
     points, distances = [candidates[2 * MOST_NODES]], np.ones(len(candidates))
     while len(points) < count:
@@ -68,9 +68,9 @@ def legendre_coefficients(values: Array) -> Array:
     count, failed = len(values), np.isnan(values)
     coefficients = lu_solve(_to_legendre(count), np.where(failed, 0.0, values), check_finite=False)
     for column in np.flatnonzero(failed.any(axis=0)):
-        ease, good = 0.6 ** np.arange(count), ~failed[:, column]
-        design = Polynomials(count - 1).design(_points(count)[good]) * ease
-        coefficients[:, column] = ease * np.linalg.lstsq(design, values[good, column], rcond=1e-14)[0]
+        decay, good = 0.6 ** np.arange(count), ~failed[:, column]
+        design = Polynomials(count - 1).design(_points(count)[good]) * decay
+        coefficients[:, column] = decay * np.linalg.lstsq(design, values[good, column], rcond=1e-14)[0]
     return coefficients
 
 
@@ -85,22 +85,24 @@ class Piece(NamedTuple):
         return self.low + (self.high - self.low) * (_points(count) + 1) / 2
 
 
-class Witnesses(NamedTuple):
-    """The fibers' values (w, m) between the nodes, which show features that fall between them all."""
+class OffNodeValues(NamedTuple):
+    """The fibers' values (w, m) at positions between the nodes. They reveal features that the nodes miss."""
 
     positions: Array
     values: Array
 
-    def on(self, piece: Piece) -> "Witnesses":
+    def on(self, piece: Piece) -> "OffNodeValues":
         inside = (piece.low <= self.positions) & (self.positions <= piece.high)
-        return Witnesses(self.positions[inside], self.values[inside])
+        return OffNodeValues(self.positions[inside], self.values[inside])
 
-    def misses(self, piece: Piece, coefficients: Array) -> Array:
+    def residuals(self, piece: Piece, coefficients: Array) -> Array:
         local = 2 * (self.positions - piece.low) / (piece.high - piece.low) - 1
         return np.nan_to_num(self.values - Polynomials(len(coefficients) - 1).design(local) @ coefficients)
 
 
 class Mesh:
+    """The `pieces` of one axis, in unit coordinates. A column is an entry that a fiber passes through."""
+
     def __init__(self, grid: Grid, axis: int, knots: tuple[float, ...] = ()) -> None:
         self._grid, self._axis = grid, axis
         self.pieces = self._cut(-1.0, *knots, 1.0)
@@ -135,16 +137,16 @@ class Mesh:
         return values.reshape(len(columns), len(nodes)).T
 
     def resolve(
-        self, columns: Array, witnesses: Witnesses, accuracy: Accuracy, may_spend: Callable[[], bool]
+        self, columns: Array, tests: OffNodeValues, accuracy: Accuracy, may_spend: Callable[[], bool]
     ) -> Task[Array]:
         """Refine until the fibers through `columns` are resolved. Returns their values at the nodes."""
         while True:
-            tasks = [self._values(piece, columns, witnesses.on(piece), accuracy) for piece in self.pieces]
+            tasks = [self._values(piece, columns, tests.on(piece), accuracy) for piece in self.pieces]
             blocks = yield from together(tasks)
             if not may_spend():
                 return np.vstack(blocks)
             steps = [
-                self._refined(piece, block, columns, witnesses.on(piece), accuracy)
+                self._refined(piece, block, columns, tests.on(piece), accuracy)
                 for piece, block in zip(self.pieces, blocks)
             ]
             pieces = [piece for parts in (yield from together(steps)) for piece in parts]
@@ -155,11 +157,12 @@ class Mesh:
             if counts == list(map(len, blocks)):
                 return np.vstack(blocks)
 
-    def _values(self, piece: Piece, columns: Array, witnesses: Witnesses, accuracy: Accuracy) -> Task[Array]:
+    def _values(self, piece: Piece, columns: Array, tests: OffNodeValues, accuracy: Accuracy) -> Task[Array]:
         """The fibers at a piece's nodes.
 
-        Their fine detail often has lower rank than they have, as in a sum of functions of one variable. Then
-        only a few are evaluated at all nodes, and the others are combinations of those plus a polynomial.
+        Their high-degree parts often have lower rank than the fibers themselves, as in a sum of functions of
+        one variable. Then only a few fibers are evaluated at all nodes. Each other fiber is a combination of
+        those, plus a polynomial of low degree.
         """
         count = len(piece.nodes)
         first = max(SHARED_NODES, count // 8)
@@ -167,25 +170,26 @@ class Mesh:
             return (yield from self.fibers(columns, piece.nodes))
         coarse = yield from self.fibers(columns, piece.nodes[:first])
         coefficients = legendre_coefficients(coarse)
-        detail = np.vstack([coefficients[first // 2 :], witnesses.misses(piece, coefficients)])
-        gains = accuracy.gains(coarse)
-        detail, skeleton = detail * gains, Skeleton(np.ones(len(columns)))
+        detail = np.vstack([coefficients[first // 2 :], tests.residuals(piece, coefficients)])
+        factors = accuracy.scale_factors(coarse)
+        detail, skeleton = detail * factors, Skeleton(np.ones(len(columns)))
         negligible = min(accuracy.tolerance / 8, np.abs(detail).max() / 1_000)
         skeleton.eliminate(
-            detail.T, max(negligible, 64 * EPSILON * magnitude(coarse * gains).max()), len(columns)
+            detail.T, max(negligible, 64 * EPSILON * magnitude(coarse * factors).max()), len(columns)
         )
         if not 0 < len(skeleton.rows) < min(len(columns), len(detail) - 2) or np.isnan(coarse).any():
             return (yield from self.fibers(columns, piece.nodes))
         leading = yield from self.fibers(columns[skeleton.rows], piece.nodes)
         if np.isnan(leading).any():
             return (yield from self.fibers(columns, piece.nodes))
-        combined = leading * gains[skeleton.rows] @ skeleton.coefficients.T / gains
+        combined = leading * factors[skeleton.rows] @ skeleton.coefficients.T / factors
         rest = legendre_coefficients(coarse - combined[:first])[: first // 2]
         return combined + Polynomials(len(rest) - 1).design(_points(count)) @ rest
 
     def _refined(
-        self, piece: Piece, values: Array, columns: Array, witnesses: Witnesses, accuracy: Accuracy
+        self, piece: Piece, values: Array, columns: Array, tests: OffNodeValues, accuracy: Accuracy
     ) -> Task[list[Piece]]:
+        """The piece unchanged if its `values` are resolved; otherwise with more nodes, or cut in two."""
         count, width = len(values), piece.high - piece.low
         scale = float(np.fmax(np.abs(values), 0).max()) or 1.0
         coefficients = legendre_coefficients(values)
@@ -194,20 +198,20 @@ class Mesh:
         tail = float(sizes[-last:].max())
         allowed = max(accuracy.tolerance / math.sqrt(width / 2), 2 * EPSILON * scale)
         final = max(allowed * accuracy.final / accuracy.tolerance, 2 * EPSILON * scale)
-        misses = np.abs(witnesses.misses(piece, coefficients)).max(axis=1)
-        miss = float(misses.max(initial=0))
-        if max(tail, miss / math.sqrt(count) / 4) <= allowed or width < NARROWEST:
+        residuals = np.abs(tests.residuals(piece, coefficients)).max(axis=1)
+        largest_residual = float(residuals.max(initial=0))
+        if max(tail, largest_residual / math.sqrt(count) / 4) <= allowed or width < NARROWEST:
             return [piece]
-        # Extrapolate the coefficients' decay to the count that would do.
+        # Extrapolate the coefficients' decay to the number of nodes that would meet the tolerance.
         rate = math.log(max(float(sizes[count // 2 - 1 :].max()) / max(tail, allowed), 1.0)) / (count / 2)
         more = max(math.ceil(math.log(max(tail / allowed, 2.0)) / max(rate, 1e-3)), 2)
         most = max(MOST_NODES // len(self.pieces), USUAL_NODES)
         if piece.oblique:
             # Each fiber has its own edge, so more nodes than fibers gain little.
             return [self._grown(piece, max(count, min(NODES_PER_FIBER * len(columns), most)))]
-        if count >= SEARCH_NODES and miss > 100 * max(tail, allowed):
-            return self._cut_near(piece, witnesses.positions[misses.argmax()])
-        # At a kink the coefficients fall as 1/count², which may yet be cheaper than finding it.
+        if count >= SEARCH_NODES and largest_residual > 100 * max(tail, allowed):
+            return self._cut_near(piece, tests.positions[residuals.argmax()])
+        # At a kink the coefficients fall as 1/count², which can still be cheaper than locating the kink.
         slow = more > count / 2 and count * math.sqrt(tail / final) > max(KINK_NODES, 3 * count)
         if count >= most or (slow and count >= max(SEARCH_NODES, 2 * piece.searched)):
             worst = int(parts[-last:].sum(axis=0).argmax())
@@ -234,7 +238,7 @@ class Mesh:
         if edge and min(edge.position - piece.low, piece.high - edge.position) > start.spacing / 20:
             beside = self._beside(column)
             shared = yield from edge.is_on(partial(fiber, through=beside))
-            # A neighbour beyond a jump in another variable may be flat, and then it tells nothing.
+            # A flat neighbour (say, beyond a jump in another variable) is no evidence against a knot.
             if (
                 shared
                 or not np.ptp((yield from self.fibers(beside, piece.nodes))) > np.ptp(values[good]) / 100
@@ -244,9 +248,9 @@ class Mesh:
         return self._cut_near(piece, start.position) if start.localised else []
 
     def _beside(self, column: Array) -> Array:
-        """A fiber near this one, moved by uneven steps along the other free axes."""
+        """A fiber near this one, moved by uneven steps along the other adaptive axes."""
         moved, shares = column.copy(), self._grid.shares(column)
-        for k in self._grid.free:
+        for k in self._grid.adaptive_axes:
             step = NEIGHBOUR * (1 + k * math.sqrt(2) % 1)
             moved[:, k] = self._grid.index_at(k, shares[:, k] + np.where(shares[:, k] > 0.5, -step, step))
         return moved

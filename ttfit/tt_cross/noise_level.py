@@ -1,4 +1,7 @@
-"""Evidence of noise, and its size. A function can fool one of these estimates, but seldom all."""
+"""Estimating the noise in a function's values, so that a cross does not try to interpolate it.
+
+Each estimate can mistake a rough function for noise. On a grid, the least of several is therefore used.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,9 +16,9 @@ from ttfit.tt_cross.progress import Pass, at_noise
 
 # The median size of a standard normal variable.
 NORMAL_MEDIAN = 0.6745
-# Values on a lattice may be rounded if they take this many levels; fewer are the function's own.
+# Evenly spaced values count as rounded only if there are this many; fewer are taken to be true steps.
 ROUNDED_LEVELS = 12
-# Short lines: the finer spacing resolves any function, and the coarser crosses the steps of rounded values.
+# Two spacings of points on a line: any function is smooth at the first; the second spans steps of rounding.
 LINE_SPACINGS, LINE_POINTS, LINE_ORDER = (1e-6, 1e-3), 10, 5
 
 
@@ -25,7 +28,7 @@ def differences(values: Array, order: int) -> Array:
 
 
 def rounding_noise(values: Array, levels: int = ROUNDED_LEVELS) -> float:
-    """What rounding to the values' common step adds, by Euclid's algorithm; near zero if there is none."""
+    """The standard deviation of rounding to the values' common step (by Euclid's algorithm), or else zero."""
     offsets, blur = np.unique(values - values.min())[1:], 1e-11 * float(np.abs(values).max())
     if len(offsets) + 1 < levels:
         return 0.0
@@ -39,11 +42,11 @@ def rounding_noise(values: Array, levels: int = ROUNDED_LEVELS) -> float:
 
 
 def noise_on_lines(tensor: Tensor, near: Array, rng: np.random.Generator) -> float:
-    """From short lines along the free axes, two of each length, near the entry `near` (1, d)."""
+    """The noise from high differences along short lines near the entry `near` (1, d), two at each spacing."""
     grid, through = tensor.grid, np.repeat(near, 2, axis=0)
     offsets = np.outer(LINE_SPACINGS, np.arange(LINE_POINTS))
     lines = np.repeat(through, offsets.size, axis=0)
-    for k in grid.free:
+    for k in grid.adaptive_axes:
         shares = grid.shares(through)[:, k, None]
         steps = offsets.ravel() * rng.uniform(0.5, 1) + rng.uniform(0, 0.02, (2, 1))
         steps *= np.where(shares > 0.5, -1, 1)
@@ -59,9 +62,10 @@ def noise_on_lines(tensor: Tensor, near: Array, rng: np.random.Generator) -> flo
 
 
 def roughness(tensor: Tensor, fibers: Sequence[Sequence[Array]], rounding: float) -> float | None:
-    """From the last pass's fibers on a grid; None if all are too short to tell.
+    """The noise from high differences along the last pass's fibers on a grid; None if all are too short.
 
-    Kinks and jumps spoil few differences, and noise most. `rounding` counts if they are about that large.
+    The median is used, since kinks and jumps disturb few differences and noise disturbs most. The level of
+    `rounding` is returned if the differences are about that large.
     """
     typical, overall = [], []
     for axis, bundles in enumerate(fibers):
@@ -76,10 +80,10 @@ def roughness(tensor: Tensor, fibers: Sequence[Sequence[Array]], rounding: float
 
 
 def unfolding_floor(tensor: Tensor, rng: np.random.Generator, size: int) -> float | None:
-    """From a small singular value of a random block of the middle unfolding, of up to `size` rows.
+    """The noise from a small singular value of a random block (up to `size` rows) of the middle unfolding.
 
-    White noise of size σ keeps all those of an m × n block above σ(√n − √m). The very least is no guide,
-    because rounding noise repeats itself on a few rows. None if no block fits.
+    White noise of size σ keeps all singular values of an m × n block above σ(√n − √m). The smallest one is
+    not used, because rounding errors can repeat on a few rows. None if the grid or the budget is too small.
     """
     size = min(size, math.isqrt(tensor.meter.left // 4))
     logs = np.cumsum(np.log(tensor.shape))
@@ -106,17 +110,19 @@ def unfolding_floor(tensor: Tensor, rng: np.random.Generator, size: int) -> floa
 
 
 class GridNoise:
+    """The noise of a function on a grid without adaptive axes."""
+
     def __init__(self, tensor: Tensor, rng: np.random.Generator) -> None:
         self._tensor, self._rng = tensor, rng
         self._floors: list[float | None] = []
 
     def level(self, fibers: Sequence[Sequence[Array]], checks: Holdout, history: list[Pass]) -> float | None:
-        """The least upper estimate of the noise; None if there is none."""
+        """The least of the upper estimates of the noise; None if there is none."""
         rounding = rounding_noise(checks.values)
         noise = roughness(self._tensor, fibers, rounding)
         if noise is not None and rounding / 2 < noise < 2 * rounding:
             return rounding
         if not self._floors and at_noise(history, checks.spread, math.inf if noise is None else noise):
-            # Rough fibers may yet be of low rank. An unfolding tells, for far less than another pass.
+            # Rough fibers can still have low rank. Testing an unfolding costs far less than another pass.
             self._floors.append(unfolding_floor(self._tensor, self._rng, min(8 * history[-1].rank, 128)))
         return min((level for level in (noise, *self._floors) if level is not None), default=None)

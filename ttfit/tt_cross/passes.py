@@ -1,10 +1,12 @@
-"""One pass of TT-cross (section II-C of the paper).
+"""One pass of TT-cross (section II-C of Tichavský and Straka's paper).
 
-At bond k the rows are the previous bond's pivot rows, each continued with every node of axis k, and the
-columns are all values of the remaining axes. The skeleton's coefficients M[:, J] M[I, J]⁻¹ are core k, and
-its pivot rows I go on to the next bond. Columns are drawn from the whole grid rather than from the next
-bond's pivots, so one pass finds interactions between distant variables. A later pass starts from the
-pivots of the last, so raising a rank pays only for the new fibers.
+At bond k, consider the matrix M whose rows are the previous bond's pivot rows, each extended by every node of
+axis k, and whose columns are all values of the remaining axes. With pivot rows I and columns J, core k is
+M[:, J] M[I, J]⁻¹, and I goes on to the next bond.
+
+Columns are drawn from the whole grid rather than from the next bond's pivots, so a single pass finds
+interactions between distant variables. A later pass starts from the previous pivots, so raising a rank only
+costs the new fibers.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,7 +22,7 @@ from ttfit.tt_cross.pivoting import BATCH, PROBES, Accuracy, Elimination, Pivots
 
 
 class Hints(NamedTuple):
-    """Entries (m, d) that a pass should see: by whole columns if `certain`, and else by probes."""
+    """Entries (m, d) for a pass: the columns through `certain` ones are evaluated, and the others probed."""
 
     certain: Array
     suspected: Array
@@ -31,7 +33,7 @@ class Hints(NamedTuple):
 
 
 class Pool:
-    """Random entries to probe. A longer list starts with the shorter one, whose probes are paid for."""
+    """Random entries to probe. A longer list starts with the shorter one, whose probes are cached."""
 
     def __init__(self, draw: Callable[[int], Array]) -> None:
         self._draw = draw
@@ -57,7 +59,7 @@ class CrossPasses:
         self.fibers: list[list[Array]] = [[] for _ in order]
 
     def turn(self) -> None:
-        """Run later passes the other way, which chooses the columns by maxvol too."""
+        """Reverse the direction of later passes, so that maxvol chooses the columns as well as the rows."""
         self._path.reverse()
         self._backwards = not self._backwards
         self._pivots = [Pivots(self._none, pivots.rows) for pivots in reversed(self._pivots)]
@@ -71,7 +73,9 @@ class CrossPasses:
         nodes: Sequence[Array],
         weights: Sequence[Array],
     ) -> TensorTrain:
-        """A train of at most `ranks` that sees the entries `hints`, on these weighted `nodes`."""
+        """A train of at most `ranks` on `nodes`, whose errors count by `weights`, taking `hints` into
+        account.
+        """
         ranks = ranks[::-1] if self._backwards else ranks
         possible = bond_ranks(None, [len(nodes[axis]) for axis in self._path])
         ranks = list(map(min, ranks, possible))
@@ -84,14 +88,15 @@ class CrossPasses:
             rows, known = along(prefixes, axis, nodes[axis]), self._pivots[bond]
             most = min(ranks[bond + 1], len(rows))
             row_weights = np.outer(prefix_weights, weights[axis]).ravel()
-            if bond == 0 and axis in self._tensor.grid.free and len(rows) <= most:
-                # The skeleton of a free axis at the end of the train is that of its bond.
+            if bond == 0 and axis in self._tensor.grid.adaptive_axes and len(rows) <= most:
+                # At the end of the train, an adaptive axis's nodes are already the pivots of its bond.
                 cores.append(np.eye(len(rows))[None])
                 prefixes, prefix_weights = rows, row_weights
                 self._pivots[bond] = Pivots(prefixes, self._none)
                 continue
-            # Columns that the last bond gained are likely to serve here, and save a call each. But probes
-            # choose better ones, so they get the last word, and all of it when the ranks rise slowly.
+            # Columns new to the previous bond are likely to serve here too, and taking them at once saves
+            # calls. Probes choose better columns, so room is left for one of theirs, or for all if the rank
+            # grows slowly.
             room = min(most - len(known.columns) - 1, BATCH // len(rows) + 1)
             if known.settled or most < 2 * len(known.columns):
                 room = 0
@@ -118,7 +123,7 @@ class CrossPasses:
         values = self._tensor(along(prefixes, axis, nodes[axis])).reshape(len(prefixes), -1).copy()
         broken = np.flatnonzero(np.isnan(values).any(axis=0))
         if len(broken):
-            # Other prefixes are known combinations of the pivots, so their values replace failed ones.
+            # Values at other prefixes are known combinations of those at the pivots; solve for failed ones.
             others = np.zeros((pool_size(len(prefixes)), len(nodes)), dtype=np.int64)
             weights = np.ones((len(others), 1))
             for k, core in zip(self._path, cores):

@@ -1,4 +1,4 @@
-"""Finding the places where a concentrated function lives, which random points miss."""
+"""Searching for peaks that random points miss, by coordinate ascent."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from ttfit.tensor.train import along
 from ttfit.tt_cross.grid import Grid, Tensor
 from ttfit.tt_cross.pivoting import magnitude
 
-# Each move tries a few places anywhere on an axis, and steps of three lengths each way.
+# A move tries this many stratified positions on a whole axis, and local steps of three lengths each way.
 ANYWHERE = 4
 STEPS = np.array([-1, -1 / 3, -1 / 9, 1 / 9, 1 / 3, 1])
 MOST_SWEEPS = 12
@@ -18,13 +18,17 @@ LEAST_GAIN = 0.1
 
 
 def sweep_cost(grid: Grid) -> int:
+    """The evaluations of one ascent's sweep over all axes."""
     return len(grid.shape) * (ANYWHERE + len(STEPS))
 
 
 def climb(
     log_height: Callable[[Array], Array], grid: Grid, starts: Array, rng: np.random.Generator, allowance: int
 ) -> tuple[Array, Array]:
-    """Coordinate ascent from several entries at once. Returns the summits and their log heights."""
+    """Coordinate ascent from several entries at once, within `allowance` evaluations.
+
+    Returns the entries reached and their log heights.
+    """
     points, heights = starts.copy(), log_height(starts)
     reach, climbing = np.full(points.shape, 0.25), np.arange(len(points))
     for _ in range(MOST_SWEEPS):
@@ -55,12 +59,12 @@ def log_magnitude(values: Array) -> Array:
 
 
 def other_value(tensor: Tensor, usual: float, rng: np.random.Generator, count: int) -> Array:
-    """An entry (1, d) whose value is not the `usual` one, from ever wider searches; or none."""
+    """An entry (1, d) whose value differs from `usual`, from ever larger samples; empty if none is found."""
     for attempt in range(8 if usual == 0 else 2):
         size = min(count << attempt, tensor.meter.left // 2)
         if not size:
             break
-        # Clouds around the diagonal and the corners, where hinges and indicators tend to live.
+        # A third lie near the diagonal and a third at corners, where hinges and indicators are often nonzero.
         shares = rng.random((size, len(tensor.shape)))
         shares[::3] += (rng.random((len(shares[::3]), 1)) - shares[::3]) * 0.97
         shares[1::3] = shares[1::3] > rng.random((len(shares[1::3]), 1))

@@ -1,11 +1,13 @@
-"""The skeleton of a matrix that has few rows and far too many columns to look at.
+"""Adaptive cross approximation of a matrix M with few rows and far too many columns to evaluate.
 
-Rows and columns are both index vectors of the tensor; an entry takes the axes in `row_axes` from its row
-and the others from its column. With pivot rows I and columns J, every column is approximated as
-C·M[I, column], where C = M[:, J] M[I, J]⁻¹ is kept up to date by Gaussian elimination.
+Rows and columns are both index vectors of the tensor: an entry takes the axes in `row_axes` from its row and
+the others from its column. With pivot rows I and columns J, every column is approximated as C·M[I, column],
+where C = M[:, J] M[I, J]⁻¹ is updated by Gaussian elimination. At the end, maxvol exchanges rows until the
+entries of C are small.
 
-A whole column costs one evaluation a row, so random columns are first *probed* at the pivot rows and a
-few others, and only those that err most are paid for. Nearly every evaluation ends up in the model.
+A whole column costs one evaluation for each row. So random columns are first probed, which means evaluated at
+the pivot rows and a few others. Only those with the largest errors are evaluated in full and become pivots.
+Nearly every evaluation thus ends up in the model.
 """
 
 from collections.abc import Callable
@@ -17,23 +19,27 @@ from ttfit.tensor.dense import swap_rows
 from ttfit.tensor.linalg import EPSILON, Array
 
 PROBES = 4
-# Last pass's row stays a pivot unless another is this much larger: a change costs new fibers downstream.
-LOYALTY = 8.0
-# Columns are taken several at a time to fill calls of about this many points, at the risk of a useless one.
+# A pivot row of the last pass stays unless another is this many times larger, because changing it makes all
+# later bonds evaluate new fibers.
+OLD_PIVOT_BONUS = 8.0
+# Several columns are evaluated together to fill calls of about this many points, though one may be useless.
 BATCH = 400
 
 
 class Accuracy(NamedTuple):
-    tolerance: float  # for now
-    final: float  # the least that will be asked for later
+    """What a pass must achieve, as absolute errors of single entries."""
+
+    tolerance: float  # of this pass
+    final: float  # the smallest tolerance that a later pass will have
     peak: float  # the height of a concentrated function, or else zero
     floor: float  # smaller errors are noise
 
-    def gains(self, values: Array, random: bool = False) -> Array:
-        """Factors that raise columns to the height of the peak, to which the tolerance refers.
+    def scale_factors(self, values: Array, random: bool = False) -> Array:
+        """For each column of `values`, the factor that scales it to the peak's height; 1 without a peak.
 
-        In many variables nearly all of a peak's mass lies far below its top. Of `random` columns, those that
-        are lower than the upper quartile lie in its tails, and gain no more than that does.
+        In many variables nearly all of a peak's mass lies far below its top, so each column needs relative
+        accuracy. Most `random` columns lie far out in the tails, so none is scaled more than the upper
+        quartile.
         """
         if not self.peak:
             return np.ones(values.shape[1])
@@ -56,16 +62,16 @@ class Decomposition(NamedTuple):
 
 
 def pool_size(rank: int) -> int:
-    """How many random columns are probed before a rank is believed."""
+    """How many random columns are probed before this rank is accepted as sufficient."""
     return 7 + 2 * rank
 
 
 class Skeleton:
-    """The pivot `rows` and the `coefficients` C of the columns seen so far. `loyalty` favours some rows."""
+    """The pivot `rows` and the `coefficients` C so far. In pivoting, each row is multiplied by its bonus."""
 
-    def __init__(self, loyalty: Array) -> None:
-        self._loyalty = loyalty[:, None]
-        self.coefficients = np.zeros((len(loyalty), 0))
+    def __init__(self, bonuses: Array) -> None:
+        self._bonuses = bonuses[:, None]
+        self.coefficients = np.zeros((len(bonuses), 0))
         self.rows: list[int] = []
 
     def eliminate(self, values: Array, tolerance: float, most: int) -> list[int]:
@@ -74,7 +80,7 @@ class Skeleton:
         residual, taken = values - self.coefficients @ values[self.rows], []
         for _ in range(min(values.shape[1], most - len(self.rows))):
             sizes = magnitude(residual)
-            sizes *= (sizes > floors) * self._loyalty
+            sizes *= (sizes > floors) * self._bonuses
             row, column = divmod(int(sizes.argmax()), values.shape[1])
             if sizes[row, column] == 0:
                 break
@@ -90,17 +96,17 @@ class Skeleton:
 
 
 class Elimination:
-    """`weights` say how much the error in each row counts."""
+    """The search for one bond's pivots, starting from the `known` ones. `weights` scale each row's error."""
 
     def __init__(
         self, entries: Callable[[Array], Array], rows: Array, row_axes: Array, weights: Array, known: Pivots
     ) -> None:
         self._entries, self._rows, self._row_axes, self._weights = entries, rows, row_axes, weights
         self._known = known
-        loyalty = np.ones(len(rows))
+        bonuses = np.ones(len(rows))
         if wanted := {row.tobytes() for row in known.rows[:, row_axes]}:
-            loyalty[[row.tobytes() in wanted for row in rows[:, row_axes]]] = LOYALTY
-        self._skeleton = Skeleton(loyalty)
+            bonuses[[row.tobytes() in wanted for row in rows[:, row_axes]]] = OLD_PIVOT_BONUS
+        self._skeleton = Skeleton(bonuses)
         self._columns: list[Array] = []
 
     def _at(self, rows: Array, columns: Array) -> Array:
@@ -112,8 +118,8 @@ class Elimination:
     def run(self, likely: Array, pool: Array, probes: Array, accuracy: Accuracy, most: int) -> Decomposition:
         """Eliminate the known and the `likely` columns, then those of the `pool` where probes find an error.
 
-        `probes` (pool, PROBES) holds uniform shares that choose each pool column's test rows. The end of the
-        pool is reached only at the rank `most`.
+        `probes` (pool, PROBES) holds uniform numbers that choose the rows at which each pool column is
+        tested. More of the pool is probed as the rank grows, and all of it at the rank `most`.
         """
         self._accuracy, tolerance = accuracy, accuracy.tolerance
         self._eliminate(np.concatenate([self._known.columns, likely]), tolerance, most)
@@ -121,14 +127,14 @@ class Elimination:
         if not self._columns:
             return Decomposition(np.eye(len(self._rows), 1), np.zeros(1, int), pool[:1], False)
         self._repair(pool)
-        bound = 2 * LOYALTY if len(self._known.rows) else 1.05
+        bound = 2 * OLD_PIVOT_BONUS if len(self._known.rows) else 1.05
         coefficients, chosen = swap_rows(self._skeleton.coefficients, np.array(self._skeleton.rows), bound)
         coefficients *= self._weights[chosen] / self._weights[:, None]
         capped = len(chosen) == most < len(self._rows)
         return Decomposition(coefficients, chosen, np.array(self._columns), capped)
 
     def _probed_rows(self, probes: Array) -> Array:
-        """By consistent hashing, so that most probes stay the same, and paid for, when rows come and go."""
+        """Rows chosen by consistent hashing, so that most probes stay cached when the set of rows changes."""
         places = self._rows @ np.sqrt(np.arange(len(self._row_axes)) + np.pi) % 1
         ranking = np.argsort(places)
         return ranking[np.searchsorted(places[ranking], probes) % len(places)]
@@ -136,22 +142,23 @@ class Elimination:
     def _eliminate(self, columns: Array, tolerance: float, most: int) -> None:
         if len(columns):
             values = self._at(np.arange(len(self._rows))[:, None], columns[None])
-            values *= self._accuracy.gains(values)
+            values *= self._accuracy.scale_factors(values)
             self._columns += list(columns[self._skeleton.eliminate(values, tolerance, most)])
 
     def _search(self, pool: Array, probe_rows: Array, tolerance: float, most: int) -> None:
+        """Probe the pool and eliminate its worst columns, until the errors are within the tolerance."""
         tried, skeleton = np.zeros(len(pool), dtype=bool), self._skeleton
         while (rank := len(skeleton.rows)) < most:
             count = len(pool) - pool_size(most) + pool_size(rank)
             rows = np.empty((count, PROBES + rank), dtype=int)
             rows[:, :PROBES], rows[:, PROBES:] = probe_rows[:count], skeleton.rows
             values = self._at(rows, pool[:count, None])
-            values *= self._accuracy.gains(values.T, random=True)[:, None]
+            values *= self._accuracy.scale_factors(values.T, random=True)[:, None]
             predicted = np.einsum("cpr,cr->cp", skeleton.coefficients[rows[:, :PROBES]], values[:, PROBES:])
             errors = magnitude(values[:, :PROBES] - predicted).max(axis=1)
             errors *= errors > 64 * EPSILON * magnitude(values).max(axis=1)
             failing = np.flatnonzero((errors > tolerance) & ~tried[:count])
-            # One random probe among many may fail. Those at the front of the pool were chosen as suspects.
+            # A small mean error excuses a few failed probes, but not at hints, which lead the pool.
             suspected = len(failing) and failing[0] < len(pool) - pool_size(most)
             if not len(failing) or (errors[~tried[:count]].mean() <= tolerance / 2 and not suspected):
                 return

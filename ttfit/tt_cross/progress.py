@@ -1,4 +1,4 @@
-"""Reading a cross's history: whether to go on, and how much more to ask of the next pass."""
+"""Decisions from the history of passes: whether to continue, and what the next pass should aim at."""
 
 import math
 from collections.abc import Sequence
@@ -8,13 +8,14 @@ from ttfit.results import ROUNDING_LEVEL
 
 # Interpolation multiplies noise by a few; an error beyond this many times the noise has another cause.
 NOISE_GAIN = 30
-# Passes that lower the error by less than this factor have gained nothing.
+# A pass counts as progress if it multiplies the error by less than this.
 GAIN = 0.7
-# Passes without a gain or a higher rank, after which the probes are taken to have nothing more to find.
+# The cross has stalled after this many passes without progress or a higher rank.
 PATIENCE = 5
-# Each pass should cost about this many times all before it, so that little is spent on the way.
+# Each pass should multiply the total cost by about this, so that early passes are a small part of it.
 COST_GROWTH = 2.5
-# Nodes on free axes are wasted if the ranks lag, so a pass aims at a share of the error between these.
+# A pass aims at between these shares of the last error. Aiming lower would resolve the adaptive axes more
+# finely than the ranks can use.
 AIM, MODEST_AIM = 0.03, 0.3
 FIRST_DIGITS, LEAST_DIGITS, MOST_DIGITS = 1.5, 0.2, 5.0
 
@@ -34,14 +35,15 @@ def gained(passes: Sequence[Pass], last: int) -> bool:
 
 
 def near_noise(error: float, spread: float, noise: float | None) -> bool:
-    """Whether an error is what interpolation makes of this noise, and far from the function's own size."""
+    """Whether this noise explains the error, and the error is well below the function's `spread`."""
     return noise is not None and error < min(0.3 * spread, NOISE_GAIN * noise)
 
 
 def at_noise(passes: Sequence[Pass], spread: float, noise: float | None) -> bool:
     """Whether the error has stopped falling at a level that this noise explains.
 
-    A function of high rank also gains nothing until that rank is near, so a large error earns more patience.
+    A function of high rank also shows no progress until that rank is near, so a large error gets one more
+    pass.
     """
     error = min(each.error for each in passes)
     patience = 1 if near_noise(error, spread, noise) else 2
@@ -49,27 +51,28 @@ def at_noise(passes: Sequence[Pass], spread: float, noise: float | None) -> bool
 
 
 def at_rounding(passes: Sequence[Pass], size: float) -> bool:
+    """Whether the error has stopped falling at the level of rounding errors in a function of this size."""
     error = min(each.error for each in passes)
     patience = 1 if passes[-1].capped or error < ROUNDING_LEVEL * size / 100 else 3
     return error < ROUNDING_LEVEL * size and not gained(passes, patience)
 
 
 def stuck(passes: Sequence[Pass]) -> bool:
-    """Whether passes that were free to raise their ranks neither did so nor gained."""
+    """Whether the last passes, though below the rank limit, raised neither the rank nor the accuracy."""
     if gained(passes, PATIENCE) or any(each.capped for each in passes[-PATIENCE:]):
         return False
     return passes[-1].rank <= passes[-1 - PATIENCE].rank
 
 
 def next_error(passes: Sequence[Pass]) -> float:
-    """What to aim at with higher ranks: somewhat more than the last gain again."""
+    """The error to aim at with higher ranks, extrapolated from the last improvement."""
     last = passes[-1].error
     gain = last / passes[-2].error if len(passes) > 1 and passes[-2].error else 0.0
     return last * min(max(gain**2 / 2, AIM), MODEST_AIM)
 
 
 def digits_to_ask(passes: Sequence[Pass], left: int) -> float:
-    """By how many digits to lower the tolerance, from what the last ones cost and what is `left`."""
+    """By how many digits to lower the tolerance, from the cost of earlier digits and the budget `left`."""
     done = [each for each in passes if not each.capped]
     now, before = done[-1], done[max(len(done) - 2, 0)]
     growth = min(COST_GROWTH, 1 + 0.7 * left / now.spent)

@@ -1,7 +1,8 @@
-"""Where a cross looks: its checks, its probes, and the search for features that they miss.
+"""Where a cross places its checks and probes, and how it searches for features that they miss.
 
-Uniform points cannot see a concentrated function. Once one shows itself, checks and probes are drawn where
-the model is large as well, and climbs from unexplained values look for what the model lacks altogether.
+A function is "concentrated" if it is large only in a small part of the box, which uniform points rarely hit.
+For such a function, checks and probes are also drawn where the model is large (importance sampling).
+Coordinate ascent from values that the model does not explain then looks for further peaks.
 """
 
 from collections.abc import Callable
@@ -22,17 +23,17 @@ from ttfit.tt_cross.pivoting import magnitude
 from ttfit.tt_cross.progress import Pass, gained
 
 CHECKS, MOST_CHECKS = 200, 10_000
-# A sample's mean square is not to be trusted beyond this kurtosis, which is 3 for a normal variable.
+# Above this kurtosis (3 for a normal variable), the first values show a concentrated function.
 CONCENTRATED_KURTOSIS = 20
 CLIMBERS = 4
-# Corners are tried this share inside the axes, where a singularity at their ends does no harm.
+# Corners are tested this share inside the box, to avoid singularities on its faces.
 OTHER_CORNERS, CORNER_GAP = 3, 0.01
-# An error at one point is a missed feature if it is this many times what the goal allows on average.
+# An error at one point is a missed feature if it is this many times the requested root mean square.
 FAR_ABOVE = 300
 # An error this many times the tolerance of a pass comes from a place that its probes missed.
 UNEXPLAINED = 25
-# Probing at a poor check is always worth it once this much has been spent for each variable.
-SPENT_A_SUSPECT, MOST_SUSPECTS = 1_000, 4
+# One check with a large error becomes a hint for every so many evaluations spent per variable.
+EVALUATIONS_PER_SUSPECT, MOST_SUSPECTS = 1_000, 4
 # A climb may take this share of the evaluations that are left.
 CLIMB_SHARE = 0.1
 
@@ -45,7 +46,11 @@ class Focus(NamedTuple):
 
 
 class Survey:
-    """`checks` steer the cross. `size` and `spread` are the function's root mean square and deviation."""
+    """The `checks` that steer a cross, and the `pool` of entries that its passes probe.
+
+    `size` and `spread` are the function's root mean square and standard deviation. `largest` is the largest
+    magnitude seen, and `largest_deviation` the largest distance from the median.
+    """
 
     def __init__(
         self, tensor: Tensor, rng: np.random.Generator, count: int, focus: Focus | None, given: Holdout | None
@@ -54,9 +59,9 @@ class Survey:
         self.concentrated = self._saw_rare_errors = False
         self.checks = self._uniform = given or self.draw(count)
         self.pool = Pool(self._first_probes)
-        self._usual = float(np.median(self.checks.values))
+        self._median = float(np.median(self.checks.values))
         self.largest = float(np.abs(self.checks.values).max())
-        self.farthest = float(np.abs(self.checks.values - self._usual).max())
+        self.largest_deviation = float(np.abs(self.checks.values - self._median).max())
 
     @property
     def size(self) -> float:
@@ -67,32 +72,33 @@ class Survey:
         return self.checks.spread
 
     def _points(self, count: int, guide: Candidate | None = None) -> tuple[Array, Array | None]:
+        """Random entries and their importance weights (None if equal), drawn from `guide` if it is given."""
         if self._focus:
             return self._grid.indices(self._focus.sample(self._rng, count)), None
-        if self._grid.free and self._grid.domain.copula is not None:
+        if self._grid.adaptive_axes and self._grid.domain.copula is not None:
             return self._grid.indices(self._grid.domain.sample(self._rng, count)), None
         if guide:
-            return guide.sample(self._usual, self._rng, count)
+            return guide.sample(self._median, self._rng, count)
         return self._grid.random_indices(self._rng, count), None
 
     def _first_probes(self, count: int) -> Array:
-        """On free axes they crowd at the ends like Chebyshev points, lest the model extrapolate there."""
+        """On adaptive axes probes cluster at the ends like Chebyshev points, to prevent extrapolation."""
         if self._focus:
             return self._points(count)[0]
-        shares, free = self._rng.random((count, len(self._grid.shape))), self._grid.free
-        shares[:, free] = np.sin(np.pi / 2 * shares[:, free]) ** 2
+        shares, adaptive = self._rng.random((count, len(self._grid.shape))), self._grid.adaptive_axes
+        shares[:, adaptive] = np.sin(np.pi / 2 * shares[:, adaptive]) ** 2
         return self._grid.indices_at(shares)
 
     def draw(self, count: int, guide: Candidate | None = None) -> Holdout:
-        """New checks; or every entry, once that adds little to what has been spent."""
+        """New checks; or the whole grid, if that adds little to the evaluations so far."""
         meter = self._tensor.meter
         if self._grid.entries <= min(max(4 * count, 5 * meter.spent), self._tensor.known + meter.left):
             return Holdout.everything(self._tensor)
         return Holdout.at(self._tensor, *self._points(min(count, max(meter.left, 1)), guide))
 
     def fresh_checks(self, candidate: Candidate) -> Holdout:
-        """New checks of a result. Unless it is exact, it tends to err most where it is large."""
-        # Only checks that failed to confirm a model can have used up the reserve, and those steered nothing.
+        """New checks of a result. Unless it is exact, they favour where it is large, as its errors do."""
+        # If the reserve is gone, it paid for the current checks, and no pass has been steered by those.
         if self.checks.exhaustive or self._tensor.meter.left < max(self._count // 2, 2):
             return self.checks
         if self._saw_rare_errors or self.checks.error(candidate) < self.checks.unseen_error:
@@ -102,57 +108,57 @@ class Survey:
         return self.draw(self.fresh_count())
 
     def fresh_count(self) -> int:
-        """Errors hide in small regions, so a costlier model gets more checks."""
+        """The number of final checks. A costlier model gets more, since its errors lie in smaller regions."""
         share = 8 if self.concentrated else 25
         return min(max(self._count * (1 + self.concentrated), self._tensor.meter.spent // share), MOST_CHECKS)
 
     def first_hints(self, points: Array | None) -> Array:
-        """Entries that the first pass must see: the caller's, and the highest that can be found."""
+        """Entries that the first pass must match: the caller's `points`, and the highest ones found."""
         pivots = self.checks.indices[:0] if points is None else self._grid.indices(points)
-        distances = np.abs(self.checks.values - self._usual)
+        distances = np.abs(self.checks.values - self._median)
         starts = self.checks.indices[np.argsort(-distances)[:CLIMBERS]]
-        self._anchors = pivots
-        self._saw(pivots)
-        if not self.farthest and not self.checks.exhaustive:
-            self._saw(starts := other_value(self._tensor, self._usual, self._rng, self._count))
-        if self._focus or self.checks.exhaustive or not self.farthest:
+        self._must_match = pivots
+        self._record_extremes(pivots)
+        if not self.largest_deviation and not self.checks.exhaustive:
+            self._record_extremes(starts := other_value(self._tensor, self._median, self._rng, self._count))
+        if self._focus or self.checks.exhaustive or not self.largest_deviation:
             return np.vstack([pivots, starts[:1]])
-        scaled = distances / self.farthest
+        scaled = distances / self.largest_deviation
         self.concentrated = bool(
             scaled.max() < 0.5 or np.mean(scaled**4) > CONCENTRATED_KURTOSIS * np.mean(scaled**2) ** 2
         )
         if not self.concentrated:
             return np.vstack([pivots, starts[:1]])
-        summits = self._climb(lambda at: self._tensor(at) - self._usual, starts)[0]
-        self._anchors = np.vstack([pivots, summits])
-        return self._anchors
+        summits = self._climb(lambda at: self._tensor(at) - self._median, starts)[0]
+        self._must_match = np.vstack([pivots, summits])
+        return self._must_match
 
     def unmatched(self, candidate: Candidate, goal: float) -> Array:
-        """The caller's pivots and the first summits, where the model has less than half of what matters."""
-        if not len(anchors := self._anchors):
-            return anchors
-        values = self._tensor(anchors)
+        """The caller's pivots and the first peaks, where the model is off by over half their height."""
+        if not len(entries := self._must_match):
+            return entries
+        values = self._tensor(entries)
         allowed = np.maximum(
-            magnitude(values - self._usual) / 2, max(self.pointwise(goal), ROUNDING_LEVEL * self.largest)
+            magnitude(values - self._median) / 2, max(self.pointwise(goal), ROUNDING_LEVEL * self.largest)
         )
-        return anchors[magnitude(values - candidate.at(anchors)) > allowed]
+        return entries[magnitude(values - candidate.at(entries)) > allowed]
 
-    def _saw(self, indices: Array) -> None:
+    def _record_extremes(self, indices: Array) -> None:
         values = self._tensor(indices)
         self.largest = float(magnitude(values).max(initial=self.largest))
-        self.farthest = float(magnitude(values - self._usual).max(initial=self.farthest))
+        self.largest_deviation = float(magnitude(values - self._median).max(initial=self.largest_deviation))
 
     def _climb(self, height: Callable[[Array], Array], starts: Array) -> tuple[Array, Array]:
         allowance = int(CLIMB_SHARE * self._tensor.meter.left)
         allowance = min(allowance, max(self._tensor.meter.spent, 40 * sweep_cost(self._grid)))
         summits, logs = climb(lambda at: log_magnitude(height(at)), self._grid, starts, self._rng, allowance)
-        self._saw(summits)
+        self._record_extremes(summits)
         return summits, np.exp(logs)
 
     def follow(self, candidate: Candidate) -> None:
-        """If the function is concentrated, look where this model is large from now on."""
-        if not self.concentrated and not self._grid.free:
-            # Errors confined to a few entries will sooner or later escape a few hundred checks.
+        """If the function is concentrated, draw future checks and probes where this candidate is large."""
+        if not self.concentrated and not self._grid.adaptive_axes:
+            # Errors confined to a few entries can escape a few hundred checks, so later draws are larger.
             residuals = np.abs(self.checks.residuals(candidate))
             self._saw_rare_errors |= bool(
                 np.median(residuals) < ROUNDING_LEVEL * self.size < rms(residuals) / 1e3
@@ -160,14 +166,14 @@ class Survey:
         if self.concentrated and not self.checks.exhaustive:
             self.checks = self.draw(max(self._count, self.fresh_count() // 4), candidate)
             self.pool = Pool(lambda count: self._points(count, candidate)[0])
-            self._saw(self.checks.indices)
+            self._record_extremes(self.checks.indices)
 
-    def overlooked(self, candidate: Candidate) -> bool:
-        """Whether the model has a mass that uniform checks miss. If so, they give way to others."""
+    def detect_concentration(self, candidate: Candidate) -> bool:
+        """Whether the model has a peak that the uniform checks miss. If so, new checks are drawn from it."""
         if self.concentrated or self._focus or self.checks.exhaustive:
             return False
-        seen = rms(candidate.at(self._uniform.indices) - self._usual)
-        self.concentrated = candidate.rms(self._usual) > max(2 * seen, ROUNDING_LEVEL * self.largest)
+        seen = rms(candidate.at(self._uniform.indices) - self._median)
+        self.concentrated = candidate.rms(self._median) > max(2 * seen, ROUNDING_LEVEL * self.largest)
         self.follow(candidate)
         return self.concentrated
 
@@ -186,8 +192,8 @@ class Survey:
         return np.vstack([places[found], unmatched])
 
     def _unexplained_summits(self, candidate: Candidate) -> tuple[Array, Array]:
-        """The largest errors that climbs reach from small uniform values that the model does not explain."""
-        indices, values = self._uniform.indices, np.abs(self._uniform.values - self._usual)
+        """Local maxima of the error, by ascent from uniform checks with a relative error over one half."""
+        indices, values = self._uniform.indices, np.abs(self._uniform.values - self._median)
         suspects = np.flatnonzero((np.abs(self._uniform.residuals(candidate)) > 0.5 * values) & (values > 0))
         starts = indices[suspects[np.argsort(-values[suspects])[:CLIMBERS]]]
         if not len(starts):
@@ -196,17 +202,19 @@ class Survey:
 
     @cached_property
     def _corners(self) -> Array:
-        """Opposite pairs: along the function's trend, along the diagonal, and at random."""
-        values = (self._uniform.values - self._usual) / self.farthest
+        """Pairs of opposite corners: along the function's trend, on the diagonal, and at random."""
+        values = (self._uniform.values - self._median) / self.largest_deviation
         rising = (values - values.mean()) @ self._grid.shares(self._uniform.indices) > 0
         high = np.vstack([rising, np.ones_like(rising), self._rng.random((OTHER_CORNERS, len(rising))) > 0.5])
         return self._grid.indices_at(np.where(np.vstack([high, ~high]), 1 - CORNER_GAP, CORNER_GAP))
 
     def pointwise(self, error: float) -> float:
-        """The error where the function is large that makes for this root mean square."""
+        """The error near the peak that corresponds to this root mean square error over the whole box."""
         if not self.concentrated:
             return error
-        return error * max(self.farthest / 2 / (self.checks.rms(self._usual) or self.farthest), 1)
+        return error * max(
+            self.largest_deviation / 2 / (self.checks.rms(self._median) or self.largest_deviation), 1
+        )
 
     def highest(self, candidate: Candidate) -> Array:
         """An entry (1, d) where the model is about its largest. Finding it costs no evaluations."""
@@ -223,9 +231,9 @@ class Survey:
         if self.concentrated:
             return Hints(worst[:2], worst[2 : 2 + last.rank // 3])
         if last.error < UNEXPLAINED * last.tolerance:
-            affordable = self._tensor.meter.spent // (SPENT_A_SUSPECT * len(self._grid.shape))
+            affordable = self._tensor.meter.spent // (EVALUATIONS_PER_SUSPECT * len(self._grid.shape))
             return Hints(worst[:0], worst[: min(affordable, MOST_SUSPECTS)])
-        # The next pass will fit these checks, so new ones are drawn if that is cheap or they no longer help.
+        # The next pass will fit these checks, so replace them if that is cheap or they no longer help.
         useless = not gained(history, 3) and last.error > UNEXPLAINED**2 * last.tolerance
         if useless or self._tensor.meter.spent > 50 * self._count:
             self.checks = self.draw(self.fresh_count(), candidate)

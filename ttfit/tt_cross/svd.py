@@ -1,4 +1,4 @@
-"""TT-SVD of a function whose whole grid fits in memory (section II-A of the paper)."""
+"""TT-SVD of a function whose whole grid fits in memory (section II-A of Tichavský and Straka's paper)."""
 
 import math
 from dataclasses import dataclass
@@ -53,11 +53,9 @@ class Svd:
         pairs = between_nodes(self.tensor, model, self.rng, self._checks)
         holdout = rms(pairs[0] - pairs[1]) if pairs else None
         yield Step(meter.spent, max(model.ranks), train_error=error, holdout_error=holdout, model=model)
-        stop = Stop("ranks", "Every entry was used; the ranks or the degree limit the accuracy.")
+        stop = Stop("ranks", "The whole grid was evaluated; the ranks or the degree limit the accuracy.")
         if error <= max(target, 10 * PRECISION * size):
-            stop = Stop(
-                "tolerance" if error <= target else "precision", "Every entry was used and is matched."
-            )
+            stop = Stop("tolerance" if error <= target else "precision", "The model matches the whole grid.")
         worst = max(error, holdout or 0.0)
         stop = self.tolerance.judged(held_between_nodes(stop, worst, target, size), worst, size)
         return stop._replace(held_out=pairs, spread=deviation(dense))
