@@ -108,7 +108,7 @@ def test_extremes_under_constraints(bowl, equation):
 @pytest.mark.parametrize(
     ("conditions", "message"),
     [
-        ({"fixed": {"c": 1}}, "no variable 'c'"),
+        ({"fixed": {"c": 1}}, "no variable is named 'c'"),
         ({"fixed": {"a": 3}}, "outside"),
         ({"bounds": {"a": (2, 3)}}, "no value from 2 to 3"),
         ({"bounds": {"alloy": (0, 1)}}, "categories"),

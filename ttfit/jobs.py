@@ -17,9 +17,11 @@ from ttfit.evaluation.returned import Failure, of_points
 from ttfit.fibers.als import Als, FibersLike
 from ttfit.meter import Meter, SeveralOutputs
 from ttfit.model.copula import correlated
-from ttfit.model.domain import AxesLike, Domain, category_text
+from ttfit.model.domain import AxesLike, Domain
+from ttfit.model.file import as_model
 from ttfit.model.layout import Layout
-from ttfit.model.model import Model, model_in
+from ttfit.model.model import Model
+from ttfit.model.names import category_text
 from ttfit.output_jobs import FunctionJob, TableJob, by_crosses, by_regression
 from ttfit.results import Fit, Function, Job, Step, Tolerance, drive
 from ttfit.study.budget import BudgetFit
@@ -96,7 +98,7 @@ def _solver(method: str, meter: Meter, domain: Domain, settings: Settings, evalu
         )
     if method == "svd":
         return Svd(tensor, rng, settings.ranks, tolerance)
-    start = None if settings.start is None else model_in(settings.start)
+    start = None if settings.start is None else as_model(settings.start)
     return CrossJob(
         Cross(tensor, rng, settings.ranks, tolerance, checked_pivots(domain, settings.pivots), start)
     )

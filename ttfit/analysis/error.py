@@ -8,7 +8,8 @@ from ttfit.estimate import Estimate, sampled_error
 from ttfit.meter import Meter
 from ttfit.model.algebra import on_the_axes_of
 from ttfit.model.basis import quadrature
-from ttfit.model.model import Model, model_in
+from ttfit.model.file import as_model
+from ttfit.model.model import Model
 from ttfit.results import Function, Tolerance
 from ttfit.tensor.linalg import Array
 from ttfit.tt_cross.controller import Cross
@@ -45,7 +46,7 @@ def error_by_cross(model: Model, function: Function, budget: int, rng: np.random
 
 def exact_error(model: Model, truth: Model) -> float:
     """φ: the root mean square difference of two models over the axes of the first, from their cores."""
-    model, truth = model_in(model), model_in(truth)
+    model, truth = as_model(model), as_model(truth)
     return _norm(model, on_the_axes_of(model, truth))
 
 

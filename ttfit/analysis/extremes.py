@@ -14,7 +14,8 @@ import numpy as np
 from ttfit.analysis.box_search import lowest_in_box
 from ttfit.analysis.region import Region
 from ttfit.errors import InputError
-from ttfit.model.model import Model, model_in
+from ttfit.model.file import as_model
+from ttfit.model.model import Model
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.threads import serial_blas
 
@@ -56,7 +57,7 @@ def minimize(
     `subject_to`, which may be a model, takes points (m, d) and returns values (m,) that must be at least
     zero. Listed values and integers stay so.
     """
-    return _Search(Region(model_in(model), fixed, bounds, subject_to), 1.0).run()
+    return _Search(Region(as_model(model), fixed, bounds, subject_to), 1.0).run()
 
 
 def maximize(
@@ -67,7 +68,7 @@ def maximize(
     subject_to: Sequence[Callable[[Array], Any]] = (),
 ) -> Extreme:
     """The greatest value, under the same conditions as `minimize`."""
-    return _Search(Region(model_in(model), fixed, bounds, subject_to), -1.0).run()
+    return _Search(Region(as_model(model), fixed, bounds, subject_to), -1.0).run()
 
 
 @dataclass
@@ -96,8 +97,9 @@ class _Search:
         return np.lexsort(self._costs(points))
 
     def _best(self, points: Array) -> Extreme:
-        best = points[self._ranking(points)[0]]
-        if self.region.violation(best[None])[0]:
+        values, violations = self._costs(points)
+        best = points[np.lexsort((values, violations))[0]]
+        if violations.min() > 0:
             raise InputError("no point was found that meets these conditions where the model is supported")
         return Extreme.at(self.region.model, best)
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ttfit.errors import InputError, suggestion
-from ttfit.model.domain import Domain, find_name
+from ttfit.errors import InputError
 from ttfit.model.model import Model
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import real_array
@@ -30,20 +29,16 @@ class Region:
         if not isinstance(constraints, Sequence) or not all(map(callable, constraints)):
             raise InputError("subject_to must be a list of functions or models")
         self.low, self.high = np.array([axis.likely for axis in model.axes]).T
-        for name, pair in (bounds or {}).items():
-            self._narrow(self._position(name), pair)
-        for name, value in (fixed or {}).items():
-            k = self._position(name)
-            alone = Domain({name: model.axes[k]})
-            self.low[k] = self.high[k] = alone.confine(alone.encode({name: [value]}), clip=False)[0, 0]
+        for argument, given in (("fixed", fixed), ("bounds", bounds)):
+            if not isinstance(given, Mapping | None):
+                raise InputError(f"{argument} must be a dict with the names of variables as its keys")
+        bounds, fixed = bounds or {}, fixed or {}
+        for k, pair in zip(model.axes.positions(bounds), bounds.values()):
+            self._narrow(k, pair)
+        for k, value in zip(model.axes.positions(fixed), fixed.values()):
+            self.low[k] = self.high[k] = model.axes.coordinate(k, value)
         self._sizes = np.abs(self.margins(self.sample(np.random.default_rng(0), 100)))
         self._sizes = np.where(np.isfinite(self._sizes), self._sizes, 0).mean(axis=1, keepdims=True) + 1e-300
-
-    def _position(self, name: str) -> int:
-        names = self.model.axes.names
-        if (k := find_name(name, names)) is None:
-            raise InputError(f"the model has no variable {name!r}; {suggestion(str(name), names)}")
-        return k
 
     def _narrow(self, k: int, pair: Any) -> None:
         axis, name = self.model.axes[k], self.model.axes.names[k]
@@ -78,4 +73,5 @@ class Region:
     def violation(self, points: Array) -> Array:
         """Zero at allowed points."""
         broken = np.maximum(-self.margins(points) / self._sizes - SLACK, 0).sum(axis=0)
-        return broken + self.model.unsupported(points)
+        # The margin keeps an extreme on the edge of the support inside it, whatever the rounding errors.
+        return broken + self.model.support.excludes(points, SLACK) if self.model.support else broken

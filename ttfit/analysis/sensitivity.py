@@ -12,7 +12,8 @@ import numpy as np
 
 from ttfit.analysis.conditional import conditional_indices
 from ttfit.analysis.on_points import OnPoints
-from ttfit.model.model import Model, models_in
+from ttfit.model.file import as_model_or_outputs
+from ttfit.model.model import Model
 from ttfit.model.outputs import Outputs
 from ttfit.tensor.gauge import multiplied_out
 from ttfit.tensor.linalg import Array
@@ -57,7 +58,7 @@ class Effect(NamedTuple):
 @serial_blas()
 def sobol(model: Model | Outputs) -> Sobol:
     """With several outputs, each array of indices has their form, as the model's `mean` has."""
-    if isinstance(model := models_in(model), Outputs):
+    if isinstance(model := as_model_or_outputs(model), Outputs):
         return _sobol_of_outputs(model)
     if measure_of(model) == CORRELATED:
         first, total, pairs = (indices[0] for indices in conditional_indices(model))
@@ -160,7 +161,7 @@ def _curves(model: Model, units: list[Array]) -> list[Array]:
 @serial_blas()
 def main_effects(model: Model | Outputs) -> list[Effect]:
     """For each variable, the model's mean over all the others. With several outputs, it has their form."""
-    model = models_in(model)
+    model = as_model_or_outputs(model)
     first = model.representatives[0] if isinstance(model, Outputs) else model
     points = [curve_points(first, k) for k in range(len(model.axes))]
     if isinstance(model, Outputs):

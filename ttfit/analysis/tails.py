@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttfit.errors import InputError
-from ttfit.model.model import Model, models_in
+from ttfit.model.file import as_model_or_outputs
+from ttfit.model.model import Model
 from ttfit.model.normal_space import CHAIN, Tail, even_normals, subset_simulation
 from ttfit.model.outputs import Outputs
 from ttfit.model.series import Series
@@ -113,7 +114,9 @@ def common_quantiles(model: Outputs, levels: Array) -> Array:
 
 
 def _real(given: Any) -> Model | Outputs:
-    if isinstance(model := models_in(given), Outputs) and any(output.complex for output in model.layout):
+    if isinstance(model := as_model_or_outputs(given), Outputs) and any(
+        output.complex for output in model.layout
+    ):
         raise InputError(
             "complex values have no order; choose a real output or a part, as in model['z.real']"
         )

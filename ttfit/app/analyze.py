@@ -17,9 +17,9 @@ from ttfit.app.report import report
 from ttfit.app.terminal import printable
 from ttfit.errors import InputError
 from ttfit.files import replacing, strict_json
-from ttfit.model.domain import find_name
 from ttfit.model.file import load, load_any
 from ttfit.model.model import Model
+from ttfit.model.names import find_name
 from ttfit.model.outputs import Outputs
 from ttfit.tensor.linalg import Array
 

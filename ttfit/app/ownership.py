@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ttfit.errors import InputError
-from ttfit.model.file import FORMAT
+from ttfit.model.archive import FORMAT
 
 # How each text file begins, in every release. outliers.csv is known from the summary beside it.
 BEGINNINGS = {

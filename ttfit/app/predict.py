@@ -13,9 +13,10 @@ from ttfit.errors import InputError
 from ttfit.evaluation.identity import content_hash
 from ttfit.files import csv_cell, write_csv
 from ttfit.model.axis import Axis
-from ttfit.model.domain import Domain, find_name
+from ttfit.model.domain import Domain
 from ttfit.model.file import load_any
 from ttfit.model.model import Model
+from ttfit.model.names import find_name
 from ttfit.model.outputs import Outputs
 from ttfit.tables.column import Column, joined_lines
 from ttfit.tables.table import Table, target_values

@@ -13,7 +13,8 @@ import numpy as np
 from ttfit.errors import InputError
 from ttfit.model.axis import Axis
 from ttfit.model.domain import Domain
-from ttfit.model.model import Model, model_in
+from ttfit.model.file import as_model
+from ttfit.model.model import Model
 from ttfit.tensor.linalg import Array
 
 TIME = "step"
@@ -167,11 +168,11 @@ class Policy(_StateFunction):
         -------
         Policy
         """
-        first = model_in(Path(folder) / policy_file(0))
+        first = as_model(Path(folder) / policy_file(0))
         if "control" not in first.record:
             raise InputError(f"{Path(folder) / policy_file(0)} is a model, but not of a policy")
         controls = Domain(first.record["controls"])
-        models = [first, *(model_in(Path(folder) / policy_file(k)) for k in range(1, len(controls)))]
+        models = [first, *(as_model(Path(folder) / policy_file(k)) for k in range(1, len(controls)))]
         if any(model.axes != first.axes for model in models):
             raise InputError(f"the policies in {folder} come from different runs")
         return cls(models, Domain(first.record["states"]), first.record["horizon"], controls)

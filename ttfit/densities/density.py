@@ -11,7 +11,6 @@ from ttfit import limits
 from ttfit.densities.square import Square, log_stretch
 from ttfit.errors import InputError
 from ttfit.model import file
-from ttfit.model.algebra import positions_of
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
 from ttfit.model.outputs import Outputs
@@ -131,7 +130,7 @@ class Density:
         Density
             The density of those variables, in the order given.
         """
-        if not (kept := positions_of(self.axes, names)):
+        if not (kept := self.axes.positions(names)):
             raise InputError("a marginal needs at least one variable")
         return self._derived(self.square, tuple(self.shown[k] for k in kept), self.log_normalizer)
 
@@ -151,7 +150,7 @@ class Density:
         """
         if not isinstance(values, Mapping):
             raise InputError(f"give the variables to fix as a dict from names to values, not {values!r:.60}")
-        fixed = [self.shown[k] for k in positions_of(self.axes, list(values))]
+        fixed = [self.shown[k] for k in self.axes.positions(list(values))]
         if len(fixed) == len(self.shown):
             raise InputError("no variable would be left; use log_pdf for the density at a point")
         if not fixed:

@@ -13,7 +13,8 @@ from ttfit.errors import InputError, suggestion
 from ttfit.fibers.gauss_newton import gauss_newton
 from ttfit.fibers.problem import FiberProblem, stride_for
 from ttfit.fibers.samples import Fibers
-from ttfit.model.model import Model, model_in
+from ttfit.model.file import as_model
+from ttfit.model.model import Model
 from ttfit.results import Plan, Step, Steps, Stop, Tolerance
 from ttfit.tensor.linalg import Array, deviation, rms
 from ttfit.tensor.sweeps import sweeps
@@ -95,7 +96,7 @@ class Als:
 
     def _checked_start(self, start: TensorTrain | Model) -> TensorTrain:
         if not isinstance(start, TensorTrain | list | tuple):
-            start = self.tensor.grid.values(model_in(start))
+            start = self.tensor.grid.values(as_model(start))
         if not isinstance(start, TensorTrain):
             start = TensorTrain(start)
         if start.shape != self.tensor.shape:

@@ -1,26 +1,27 @@
-"""Sums, products and slices of models, and the same function on other axes or in another order.
+"""Sums, products and slices of functional trains, and the same function on other axes or in another order.
 
-Error bars come along as upper bounds: they add, whatever the correlation between the errors.
+Each result has the class of the first argument. `Model` adds the error bars to it.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ttfit import limits
-from ttfit.errors import InputError, suggestion
+from ttfit.errors import InputError
 from ttfit.model.axis import Axis
 from ttfit.model.basis import Basis, Nodal, Polynomials, gauss_points, quadrature
-from ttfit.model.domain import Domain, find_name
-from ttfit.model.model import Model
+from ttfit.model.domain import Domain
+from ttfit.model.functional import FunctionalTrain
 from ttfit.model.pieces import Pieces
 from ttfit.tensor import gauge
 from ttfit.tensor.linalg import EPSILON, Array
 from ttfit.tensor.threads import serial_blas
 from ttfit.tensor.train import TensorTrain
+
+Function = TypeVar("Function", bound=FunctionalTrain)
 
 # Ranks that only carry rounding errors are dropped from results.
 ROUNDING = 32 * EPSILON
@@ -30,107 +31,81 @@ SPARE_DEGREES = 20
 DISTRIBUTION_PIECES = 8
 
 
-def add(model: Model, other: Any) -> Model:
-    if isinstance(other, Real):
-        constant = TensorTrain(ones(basis)[None, :, None] for basis in model.bases) * float(other)
-        return _with_train(model, _rounded(model.train + constant, model, model.bases), model.log_std)
-    if not isinstance(other, Model):
-        return NotImplemented
-    bars = [_typical_std(part) for part in (model, other)]
-    return _combined(model, other, TensorTrain.__add__, max, _log_sum(bars, [1.0, 1.0]))
+def add_constant(model: Function, constant: float) -> Function:
+    one = TensorTrain(ones(basis)[None, :, None] for basis in model.bases)
+    return model.with_train(_rounded(model.train + one * constant, model, model.bases))
 
 
-def multiply(model: Model, other: Any) -> Model:
-    if isinstance(other, Real):
-        shift = math.log(max(abs(float(other)), 1e-300))
-        log_std = None if model.log_std is None else model.log_std + shift
-        return _with_train(model, model.train * float(other), log_std)
-    if not isinstance(other, Model):
-        return NotImplemented
+def add(model: Function, other: FunctionalTrain) -> Function:
+    return _combined(model, other, TensorTrain.__add__, max)
+
+
+def multiply(model: Function, other: FunctionalTrain) -> Function:
     ranks = max(model.ranks) * max(other.ranks)
     limits.require_memory("this product", 32.0 * ranks**2 * (max(model.train.shape) + max(other.train.shape)))
-    bars = [_typical_std(part) for part in (model, other)]
-    return _combined(model, other, TensorTrain.__mul__, sum, _log_sum(bars, [other.rms(), model.rms()]))
+    return _combined(model, other, TensorTrain.__mul__, sum)
 
 
-def given(model: Model, values: Mapping[str, Any]) -> Model:
+def given(model: Function, values: Mapping[str, Any]) -> Function:
     if not isinstance(values, Mapping):
         raise InputError(f"give the variables to fix as a dict from names to values, not {values!r:.60}")
     matrices = {}
-    for k, value in zip(positions_of(model.axes, list(values)), values.values()):
-        alone = model.axes.reordered([k])
-        if np.size(value) != 1:
-            raise InputError(f"{alone.names[0]} needs one value, not {value!r:.60}")
-        coordinates = alone.confine(alone.encode([value]), clip=False)
-        matrices[k] = model.pieces[model.order.index(k)].at(alone[0].to_unit(coordinates[0]))[:, 0]
-    log_std = given(model.log_std, values) if isinstance(model.log_std, Model) else model.log_std
-    return _contracted(model, matrices, log_std)
+    for k, value in zip(model.axes.positions(list(values)), values.values()):
+        unit = model.axes[k].to_unit(np.array([model.axes.coordinate(k, value)]))
+        matrices[k] = model.pieces[model.order.index(k)].at(unit)[:, 0]
+    return _contracted(model, matrices)
 
 
-def averaged(model: Model, names: Sequence[str]) -> Model:
+def averaged(model: Function, names: Sequence[str]) -> Function:
     rules, matrices = model.rules(), {}
-    for k in positions_of(model.axes, names):
+    for k in model.axes.positions(names):
         if (factor := model.axes.copula) is not None and np.count_nonzero(factor @ factor[k]) > 1:
             raise InputError(
                 f"{model.axes.names[k]} is correlated with another input, so it cannot be averaged alone"
             )
         points, weights = rules[position := model.order.index(k)]
         matrices[k] = weights @ model.pieces[position].at(points)
-    log_std = averaged(model.log_std, names) if isinstance(model.log_std, Model) else model.log_std
-    return _contracted(model, matrices, log_std)
-
-
-def positions_of(axes: Domain, names: Sequence[str]) -> list[int]:
-    """The axes of these names."""
-    found = []
-    for name in [names] if isinstance(names, str) else names:
-        if (k := find_name(str(name), axes.names)) is None:
-            raise InputError(f"no variable is named {name!r}; {suggestion(str(name), axes.names)}")
-        if k in found:
-            raise InputError(f"{name!r} is named twice")
-        found.append(k)
-    return found
+    return _contracted(model, matrices)
 
 
 @serial_blas()
-def reordered(model: Model, order: Sequence[int], rtol: float = ROUNDING) -> Model:
+def reordered(model: Function, order: Sequence[int], rtol: float = ROUNDING) -> Function:
     """The same function with its cores in another order, by exchanging neighbours. Ranks may grow."""
     if tuple(order) == model.order:
         return model
     current, bases, train = list(model.order), list(model.bases), model.train
-    changes = dict(zip(current, _tail_changes(model, bases))) if model.axes.uncertain else {}
-    train = train.mapped(list(changes.values())) if changes else train
+    if model.axes.uncertain:  # see `_rounded`
+        train = TensorTrain(Orthonormal(model.axes, current, bases).forward(train.cores))
     for place, k in enumerate(order):
         for position in range(current.index(k) - 1, place - 1, -1):
             train = train.swapped(position, rtol)
             current.insert(position, current.pop(position + 1))
             bases.insert(position, bases.pop(position + 1))
-    train = train.mapped([np.linalg.inv(changes[k]) for k in current]) if changes else train
-    return Model(train, model.axes, bases, order=current)
+    if model.axes.uncertain:
+        train = TensorTrain(Orthonormal(model.axes, current, bases).backward(train.cores))
+    return type(model)(train, model.axes, bases, order=current)
 
 
-def restated(model: Model, axes: Domain) -> Model:
+def restated(model: Function, axes: Domain) -> Function:
     """The same function on other axes, matched by name or else by position. It extrapolates where it must."""
     if len(axes) != len(model.axes):
         raise InputError(f"the model has {len(model.axes)} variables, not {len(axes)}")
     order = list(model.order)
-    if sorted(axes.names) == sorted(model.axes.names):
-        order = [axes.names.index(model.axes.names[k]) for k in order]
+    names, old_names = axes.names, model.axes.names
+    if sorted(names) == sorted(old_names):
+        order = axes.positions(old_names[k] for k in order)
     bases, cores = list(model.bases), model.train.cores
     for position, (k, new) in enumerate(zip(model.order, order)):
         old, axis = model.axes[k], axes[new]
-        if {**old.as_dict(), "name": None} != {**axis.as_dict(), "name": None}:
-            bases[position], cores[position] = _restated_core(
-                model.pieces[position], old, axis, axes.names[new]
-            )
-    return Model(TensorTrain(cores), axes, bases, order=order)
+        if old is not axis and {**old.as_dict(), "name": None} != {**axis.as_dict(), "name": None}:
+            bases[position], cores[position] = _restated_core(model.pieces[position], old, axis, names[new])
+    return type(model)(TensorTrain(cores), axes, bases, order=order)
 
 
-def on_the_axes_of(model: Model, other: Model) -> Model:
+def on_the_axes_of(model: FunctionalTrain, other: Function) -> Function:
     """`other` with the axes and the order of `model`, over which it must be defined."""
     result = restated(other, model.axes)
-    for k, own in zip(result.order, other.order):
-        low, high = other.axes.limits()[:, own]
+    for k, own, (low, high) in zip(result.order, other.order, other.axes.limits().T[list(other.order)]):
         axis = model.axes[k]
         if not axis.categorical and not low <= axis.bounds[0] <= axis.bounds[1] <= high:
             raise InputError(
@@ -145,7 +120,7 @@ def interpolated(values: Array, basis: Polynomials) -> Array:
     count = basis.degree + 1
     local, weights = gauss_points(np.array([-1.0, 1.0]), count)
     transform = (2 * np.arange(count)[:, None] + 1) * Polynomials(basis.degree).design(local).T * weights
-    return (transform @ values.reshape(len(values), -1, count, values.shape[2])).reshape(values.shape)
+    return _blockwise(transform, values)
 
 
 def _restated_core(pieces: Pieces, old: Axis, axis: Axis, name: str) -> tuple[Basis, Array]:
@@ -178,16 +153,14 @@ def _restated_core(pieces: Pieces, old: Axis, axis: Axis, name: str) -> tuple[Ba
 
 @serial_blas()
 def _combined(
-    model: Model,
-    other: Model,
+    model: Function,
+    other: FunctionalTrain,
     operation: Callable[[TensorTrain, TensorTrain], TensorTrain],
     degree_of: Callable[[list[int]], int],
-    log_std: float | None,
-) -> Model:
+) -> Function:
     """The operation on values at points that determine the result: Gauss points, or a grid's nodes."""
     if other.axes.named and model.axes.named and sorted(other.axes.names) != sorted(model.axes.names):
         raise InputError(f"the models have different variables, {model.axes.names} and {other.axes.names}")
-    support = model.support or (other.support if other.axes == model.axes else None)
     other = on_the_axes_of(model, other)
     bases, points = common_bases([model, other], degree_of)
     values = operation(model.sampled(points), other.sampled(points))
@@ -195,11 +168,11 @@ def _combined(
         train = _rounded(from_values(values, bases), model, bases)
     else:
         train = from_values(values.round(ROUNDING), bases)
-    return Model(train, model.axes, bases, order=model.order, log_std=log_std, support=support)
+    return model.with_train(train, bases)
 
 
 def common_bases(
-    models: Sequence[Model], degree_of: Callable[[list[int]], int]
+    models: Sequence[FunctionalTrain], degree_of: Callable[[list[int]], int]
 ) -> tuple[list[Basis], list[Array]]:
     """For models with the same axes and order: bases that hold a result, and the points that determine it."""
     bases: list[Basis] = []
@@ -225,31 +198,52 @@ def from_values(values: TensorTrain, bases: Sequence[Basis]) -> TensorTrain:
     )
 
 
-def orthonormalising(axis: Axis, basis: Basis) -> Array:
-    """The map from coefficients to those whose norm is the function's root mean square along the axis."""
+class Orthonormal:
+    """The change to bases that are orthonormal under the axes' measures.
+
+    In those, the norm of the coefficients is the function's root mean square. Each change is block diagonal,
+    with one block for each piece or node.
+    """
+
+    def __init__(self, axes: Domain, order: Sequence[int], bases: Sequence[Basis]) -> None:
+        self._blocks = [_orthonormal_blocks(axes[k], basis) for k, basis in zip(order, bases)]
+
+    def forward(self, cores: Sequence[Array]) -> list[Array]:
+        return list(map(_blockwise, self._blocks, cores))
+
+    def backward(self, cores: Sequence[Array]) -> list[Array]:
+        return list(map(_blockwise, map(np.linalg.inv, self._blocks), cores))
+
+
+def _orthonormal_blocks(axis: Axis, basis: Basis) -> Array:
     if isinstance(basis, Nodal):
-        return np.eye(basis.size) / math.sqrt(basis.size)
-    rule = (
-        quadrature(axis, basis.breaks, basis.degree)
-        if axis.distribution
-        else gauss_points(basis.breaks, basis.degree + 1)
+        return np.full((1, 1, 1), 1 / math.sqrt(basis.size))
+    count = basis.degree + 1
+    if axis.distribution:
+        points, weights = quadrature(axis, basis.breaks, basis.degree)
+    else:
+        points, weights = gauss_points(basis.breaks, count)
+    local = 2 * (points.reshape(-1, count) - basis.breaks[:-1, None]) / np.diff(basis.breaks)[:, None] - 1
+    return (np.sqrt(weights)[:, None] * Polynomials(basis.degree).design(local.ravel())).reshape(
+        -1, count, count
     )
-    return np.sqrt(rule[1])[:, None] * basis.design(rule[0])
 
 
-def _tail_changes(model: Model, bases: Sequence[Basis]) -> list[Array]:
-    """A series may be huge far in the tails. Rounding relative to that would ruin it where the mass is."""
-    return [orthonormalising(model.axes[k], basis) for k, basis in zip(model.order, bases)]
+def _blockwise(blocks: Array, core: Array) -> Array:
+    """The core with a block-diagonal matrix applied to its middle index. One block may stand for all."""
+    return (blocks @ core.reshape(len(core), -1, blocks.shape[-1], core.shape[2])).reshape(core.shape)
 
 
-def _rounded(train: TensorTrain, model: Model, bases: Sequence[Basis]) -> TensorTrain:
+def _rounded(train: TensorTrain, model: FunctionalTrain, bases: Sequence[Basis]) -> TensorTrain:
     if not model.axes.uncertain:
         return train.round(ROUNDING)
-    changes = _tail_changes(model, bases)
-    return train.mapped(changes).round(ROUNDING).mapped(list(map(np.linalg.inv, changes)))
+    # A polynomial may be huge far in the tails of a distribution. Rounding relative to those values would
+    # ruin it where the probability is, so the rounding is done in orthonormal bases.
+    change = Orthonormal(model.axes, model.order, bases)
+    return TensorTrain(change.backward(TensorTrain(change.forward(train.cores)).round(ROUNDING).cores))
 
 
-def _contracted(model: Model, matrices: dict[int, Array], log_std: Model | float | None) -> Model:
+def _contracted(model: Function, matrices: dict[int, Array]) -> Function:
     """The model in which the cores of some axes have become matrices, and gone into their neighbours."""
     kept = [k for k in range(len(model.axes)) if k not in matrices]
     if not kept:
@@ -264,26 +258,9 @@ def _contracted(model: Model, matrices: dict[int, Array], log_std: Model | float
             carried = np.eye(core.shape[2])
     cores[-1] = cores[-1] @ carried
     order = [kept.index(k) for k in model.order if k in kept]
-    return Model(TensorTrain(cores), model.axes.reordered(kept), bases, order=order, log_std=log_std)
-
-
-def _with_train(model: Model, train: TensorTrain, log_std: Model | float | None) -> Model:
-    return Model(train, model.axes, model.bases, order=model.order, log_std=log_std, support=model.support)
+    return type(model)(TensorTrain(cores), model.axes.reordered(kept), bases, order=order)
 
 
 def ones(basis: Basis) -> Array:
     """The coefficients of the constant one."""
     return 1.0 * (np.arange(basis.size) % (basis.degree + 1 if isinstance(basis, Polynomials) else 1) == 0)
-
-
-def _typical_std(model: Model) -> float | None:
-    """The root mean square of a model's error bars, taken as log-normal."""
-    if isinstance(model.log_std, Model):
-        return math.exp(model.log_std.mean() + model.log_std.variance())
-    return None if model.log_std is None else math.exp(model.log_std)
-
-
-def _log_sum(bars: list[float | None], factors: list[float]) -> float | None:
-    if None in bars:
-        return None
-    return math.log(max(sum((bar or 0.0) * factor for bar, factor in zip(bars, factors)), 1e-300))

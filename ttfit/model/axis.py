@@ -18,6 +18,7 @@ import numpy as np
 from ttfit import limits
 from ttfit.errors import InputError
 from ttfit.model.distribution import REACH, Distribution
+from ttfit.model.names import NameIndex, category_text
 from ttfit.tensor.linalg import Array
 
 # The probability of a tail that is too far out for a curve or an extreme to be trusted there.
@@ -150,7 +151,8 @@ class Axis:
         return nodes
 
     @property
-    def _in_scores(self) -> bool:
+    def in_scores(self) -> bool:
+        """Whether the unit coordinate is the normal score of a distribution."""
         return self.distribution is not None and not self.distribution.linear
 
     @cached_property
@@ -160,16 +162,21 @@ class Axis:
             return 1.0
         return 1.6 / float(np.ptp(self.to_unit(self.quantile(np.array([0.1, 0.9])))))
 
+    @cached_property
+    def unit_line(self) -> tuple[float, float]:
+        """(centre, scale) such that unit = (x − centre)·scale, with log x for x on a logarithmic axis."""
+        low, high = map(math.log, self.bounds) if self.scale == "log" else self.bounds
+        return (low + high) / 2, 2 / (high - low) if high > low else 0.0
+
     def to_unit(self, coordinates: Array) -> Array:
-        if self._in_scores:
+        """The unit coordinates, which run from −1 to 1 over the bounds."""
+        if self.in_scores:
             return self.distribution.scores(coordinates) / REACH
-        low, high = self.bounds
-        if self.scale == "log":
-            coordinates, low, high = np.log(coordinates), math.log(low), math.log(high)
-        return (coordinates - (low + high) / 2) * (2 / (high - low) if high > low else 0.0)
+        centre, scale = self.unit_line
+        return ((np.log(coordinates) if self.scale == "log" else coordinates) - centre) * scale
 
     def from_unit(self, unit: Array) -> Array:
-        if self._in_scores:
+        if self.in_scores:
             return self.distribution.at_scores(REACH * unit)
         low, high = np.log(self.bounds) if self.scale == "log" else self.bounds
         coordinates = (low * (1 - unit) + high * (1 + unit)) / 2
@@ -177,12 +184,40 @@ class Axis:
 
     def unit_slope(self, coordinates: Array) -> Array | float:
         """The derivative of the unit coordinate."""
-        if self._in_scores:
+        if self.in_scores:
             return self.distribution.score_slope(coordinates) / REACH
-        low, high = self.bounds
-        if high == low:
-            return 0.0
-        return 2 / math.log(high / low) / coordinates if self.scale == "log" else 2 / (high - low)
+        return self.unit_line[1] / coordinates if self.scale == "log" else self.unit_line[1]
+
+    def length_weights(self, coordinates: Array) -> Array:
+        """Factors that turn a mean over samples of the axis into an integral, or a sum over categories."""
+        if self.distribution:
+            return np.ones(len(coordinates))
+        if self.continuous:
+            return 2 / np.broadcast_to(self.unit_slope(coordinates), coordinates.shape)
+        if not self.interpolated:
+            return np.full(len(coordinates), float(len(self.nodes)))
+        return len(self.nodes) * np.interp(coordinates, self.nodes, self.trapezoid_weights)
+
+    @property
+    def interpolated(self) -> bool:
+        """Whether the axis is a grid of numbers, between which a model interpolates."""
+        return not (self.continuous or self.categorical) and len(self.nodes) > 1
+
+    @property
+    def trapezoid_weights(self) -> Array:
+        """The weights of the trapezoidal rule on the nodes."""
+        return np.diff(np.r_[self.nodes[0], (self.nodes[1:] + self.nodes[:-1]) / 2, self.nodes[-1]])
+
+    @cached_property
+    def _category_index(self) -> tuple[dict[Any, int], NameIndex]:
+        levels = [str(level) for level in self.values or ()]
+        return {level: position for position, level in enumerate(levels)}, NameIndex(levels)
+
+    def find_category(self, item: Any) -> int | None:
+        """The position of a category, or None. Without an exact match, case and spaces are ignored."""
+        exact, inexact = self._category_index
+        position = exact.get(str(item))
+        return inexact.find(category_text(item)) if position is None else position
 
     def quantile(self, shares: Array) -> Array:
         """The coordinates that map uniform shares in [0, 1] to the axis's own measure."""

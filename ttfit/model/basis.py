@@ -14,7 +14,7 @@ from numpy.polynomial import legendre
 
 from ttfit.errors import InputError
 from ttfit.model.axis import Axis
-from ttfit.model.pieces import Pieces, located
+from ttfit.model.pieces import Pieces, legendre_on_pieces
 from ttfit.tensor.linalg import Array
 
 # A distribution is resolved by so many panels a piece, each with so many more points than its rule has.
@@ -42,7 +42,7 @@ class Polynomials:
 
     def design(self, unit: Array) -> Array:
         """The basis functions at m points, as (m, size)."""
-        piece, polynomials = located(self.breaks, self.degree, unit)
+        piece, polynomials = legendre_on_pieces(self.breaks, self.degree, unit)
         if not self.knots:
             return polynomials
         design = np.zeros((len(unit), len(self.knots) + 1, self.degree + 1))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ttfit.errors import InputError, suggestion
-from ttfit.model.domain import AxesLike, Domain, find_name
+from ttfit.model.domain import AxesLike, Domain
+from ttfit.model.names import find_name
 from ttfit.tensor.linalg import Array
 
 

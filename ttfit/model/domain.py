@@ -1,6 +1,5 @@
 """The axes of a function together: turning users' points into coordinates and back."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,12 +11,17 @@ import numpy as np
 from ttfit import limits
 from ttfit.errors import InputError, suggestion
 from ttfit.model.axis import Axis
-from ttfit.model.normal_space import copula_factor
+from ttfit.model.names import NameIndex, category_text
+from ttfit.model.normal_space import copula_factor, even_normals
+from ttfit.model.unit_map import UnitMap
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.threads import chunks, parallel_map
 from ttfit.tensor.train import real_array
 
 AxesLike = Iterable[Any] | Mapping[str, Any]
+
+# Averages that have no closed form are taken over this many quasi-random points.
+EVEN_POINTS = 2**16
 
 
 class Domain(tuple[Axis, ...]):
@@ -57,9 +61,36 @@ class Domain(tuple[Axis, ...]):
     def uncertain(self) -> bool:
         return any(axis.distribution for axis in self)
 
-    @cached_property
+    @property
     def any_categorical(self) -> bool:
-        return any(axis.categorical for axis in self)
+        return bool(self._categorical)
+
+    @cached_property
+    def _categorical(self) -> list[int]:
+        return [k for k, axis in enumerate(self) if axis.categorical]
+
+    @cached_property
+    def _bounds(self) -> tuple[Array, Array]:
+        low, high = np.array([axis.bounds for axis in self]).T.copy()
+        return low, high
+
+    def positions(self, names: str | Iterable[str]) -> list[int]:
+        """The positions of the axes with these names."""
+        index, found = NameIndex(self.names), []
+        for name in [names] if isinstance(names, str) else names:
+            if (k := index.find(str(name))) is None:
+                raise InputError(f"no variable is named {name!r}; {suggestion(str(name), self.names)}")
+            if k in found:
+                raise InputError(f"{name!r} is named twice")
+            found.append(k)
+        return found
+
+    def coordinate(self, k: int, value: Any) -> float:
+        """The coordinate of one value of variable k, which must be within its bounds."""
+        alone = Domain({self[k].name or f"x{k + 1}": self[k]})
+        if np.size(value) != 1:
+            raise InputError(f"{alone.names[0]} needs one value, not {value!r:.60}")
+        return float(alone.confine(alone.encode([value]), clip=False)[0, 0])
 
     @cached_property
     def _with_empty(self) -> dict[int, Axis]:
@@ -90,13 +121,23 @@ class Domain(tuple[Axis, ...]):
         """Coordinates (count, d) drawn from the axes' own measures."""
         return self.quantiles(rng.random((count, len(self))))
 
+    def even_sample(self) -> Array:
+        """Fixed quasi-random coordinates (EVEN_POINTS, d) that follow the inputs' distribution."""
+        return self.at_normals(even_normals(EVEN_POINTS, len(self)))
+
+    def volume_weights(self, coordinates: Array) -> Array:
+        """The factors (m,) that turn a mean over sampled points (m, d) into an integral over the box."""
+        logs = sum(np.log(axis.length_weights(column)) for axis, column in zip(self, coordinates.T))
+        with np.errstate(over="ignore"):
+            return np.exp(logs)
+
     def from_units(self, units: Array) -> Array:
         """The coordinates (m, d) at unit coordinates (d, m)."""
         return np.stack([axis.from_unit(unit) for axis, unit in zip(self, units)], axis=1)
 
     def snapped(self, coordinates: Array) -> Array:
         """The nearest points in the box that lie on the nodes of every axis that has any."""
-        points = np.clip(coordinates, *np.array([axis.bounds for axis in self]).T)
+        points = np.clip(coordinates, *self._bounds)
         for k, axis in enumerate(self):
             if not axis.continuous:
                 points[:, k] = axis.nodes[
@@ -115,6 +156,19 @@ class Domain(tuple[Axis, ...]):
 
         parallel_map(fill, chunks(len(coordinates), 16_384))
         return out
+
+    @cached_property
+    def _unit_map(self) -> UnitMap:
+        return UnitMap(self)
+
+    def confined_units(
+        self, coordinates: Array, clip: bool = True, first_row: int = 0, with_slopes: bool = False
+    ) -> tuple[Array, Array]:
+        """The unit coordinates (d, m) of the points that `confine` gives, and du/dx (d, m) if asked for."""
+        units, slopes, inside = self._unit_map(coordinates, with_slopes)
+        if not inside:
+            units, slopes, _ = self._unit_map(self.confine(coordinates, clip, first_row), with_slopes)
+        return units, slopes
 
     def decode(self, coordinates: Array) -> Array:
         """Points as users see them: floats, or objects if some axis has categories."""
@@ -157,35 +211,73 @@ class Domain(tuple[Axis, ...]):
 
     def encode(self, points: Any) -> Array:
         """Coordinates (m, d) of an array, of one point, or of a data frame or mapping with named columns."""
-        if not hasattr(points, "keys") and not self.any_categorical and not self._with_empty:
-            return self.wrapped(self._rows(real_array(points, "x")))
         if hasattr(points, "keys"):
-            columns = [np.atleast_1d(points[key]) for key in self.match(list(points.keys()))]
+            coordinates = self._from_columns(points)
+        elif self._categorical or self._with_empty:
+            coordinates = self._from_objects(self._rows(np.array(points, dtype=object)))
         else:
-            columns = list(self._rows(np.asarray(points, dtype=object)).T)
+            coordinates = self._rows(real_array(points, "x"))
+        for k, axis in self._with_empty.items():
+            column, node = coordinates[:, k], axis.nodes[0]
+            empty = np.isnan(column) | (column == axis.placeholder)
+            # A number that happens to equal the node of the empty state is a number, and out of range.
+            column[column == node] = np.nextafter(node, np.inf)
+            column[empty] = node
+        return self.wrapped(coordinates)
+
+    def _from_columns(self, table: Any) -> Array:
+        columns = [np.atleast_1d(table[key]) for key in self.match(list(table.keys()))]
         if len({column.shape for column in columns} - {(1,)}) > 1 or any(c.ndim > 1 for c in columns):
             raise InputError("the columns of x must be flat and of one length")
-        encoded = map(_coordinates, self, self.names, columns)
-        return self.wrapped(np.stack(np.broadcast_arrays(*encoded)).T)
+        numbers = [
+            self._category_positions(k, column) if axis.categorical else as_numbers(column, name)
+            for k, (axis, name, column) in enumerate(zip(self, self.names, columns))
+        ]
+        return np.array(np.broadcast_arrays(*numbers), dtype=float).T
+
+    def _from_objects(self, rows: Array) -> Array:
+        for k in self._categorical:
+            rows[:, k] = self._category_positions(k, rows[:, k])
+        try:
+            return rows.astype(float)
+        except (TypeError, ValueError):  # missing values, or else an error that names the variable
+            return np.column_stack(list(map(as_numbers, rows.T, self.names)))
+
+    def _category_positions(self, k: int, column: Array) -> list[int]:
+        items, positions = column.tolist(), {}
+        for item in set(items):
+            if (position := self[k].find_category(item)) is None:
+                text, levels = category_text(item), map(str, self[k].values or ())
+                raise InputError(f"{self.names[k]} has no category {text!r}; {suggestion(text, levels)}")
+            positions[item] = position
+        return [positions[item] for item in items]
 
     @cached_property
     def periodic(self) -> list[int]:
         """The positions of the periodic axes."""
         return [k for k, axis in enumerate(self) if axis.periodic]
 
+    @cached_property
+    def _periods(self) -> tuple[Array, Array]:
+        """The bounds of the periodic axes, and infinite ones for the others."""
+        periodic = [axis.periodic for axis in self]
+        return np.where(periodic, self._bounds[0], -np.inf), np.where(periodic, self._bounds[1], np.inf)
+
     def wrapped(self, coordinates: Array) -> Array:
         """The points (..., d), moved by whole periods into the range of each periodic axis."""
-        if self.periodic:
-            coordinates = coordinates.copy()
-        for k in self.periodic:
-            (low, high), column = self[k].bounds, coordinates[..., k]
-            beyond = np.isfinite(column) & ((column < low) | (column > high))
-            column[beyond] = low + (column[beyond] - low) % (high - low)
-        return coordinates
+        if not self.periodic:
+            return coordinates
+        (low, high), wrapped = self._periods, coordinates.copy()
+        if np.count_nonzero(beyond := (wrapped < low) | (wrapped > high)):
+            beyond &= np.isfinite(wrapped)
+            low, high = self._bounds
+            np.remainder(wrapped - low, high - low, out=wrapped, where=beyond)
+            np.add(wrapped, low, out=wrapped, where=beyond)
+        return wrapped
 
     def match(self, keys: Sequence[Any]) -> list[Any]:
         """For each axis, the column of that name. Unnamed axes also take columns in order."""
-        positions = [find_name(name, keys) for name in self.names]
+        positions = list(map(NameIndex(keys).find, self.names))
         if None not in positions:
             return [keys[position] for position in positions if position is not None]
         if len(keys) == len(self) and all(axis.name is None for axis in self) and set(positions) == {None}:
@@ -202,12 +294,16 @@ class Domain(tuple[Axis, ...]):
 
     def limits(self) -> Array:
         """Bounds (2, d), widened by rounding error so that a node computed another way is inside."""
-        bounds = np.array([axis.bounds for axis in self]).T
-        return bounds + np.array([[-1e-14], [1e-14]]) * np.abs(bounds).max(axis=0)
+        return np.array(self._limits)
+
+    @cached_property
+    def _limits(self) -> tuple[Array, Array]:
+        slack = 1e-14 * np.abs(self._bounds).max(axis=0)
+        return self._bounds[0] - slack, self._bounds[1] + slack
 
     def outside(self, coordinates: Array) -> Array:
         """Which coordinates (m, d) are out of bounds or NaN."""
-        low, high = self.limits()
+        low, high = self._limits
         outside = ~((coordinates >= low) & (coordinates <= high))
         for k, axis in self._with_empty.items():
             outside[:, k] |= _below_values(axis, coordinates[:, k])
@@ -216,7 +312,7 @@ class Domain(tuple[Axis, ...]):
     def confine(self, coordinates: Array, clip: bool, first_row: int = 0) -> Array:
         """The coordinates within bounds. Those outside are an error unless `clip` is set; NaN always is."""
         bad = np.isnan(coordinates) if clip else self.outside(coordinates)
-        if bad.any():
+        if np.count_nonzero(bad):
             row, k = np.argwhere(bad)[0]
             value, low, high = coordinates[row, k], self[k].least, self[k].bounds[1]
             raise InputError(
@@ -225,7 +321,7 @@ class Domain(tuple[Axis, ...]):
                 else f"{self.names[k]} = {value:.12g} in row {first_row + row}"
                 f" is outside [{low:.12g}, {high:.12g}]"
             )
-        confined = np.clip(coordinates, *np.array([axis.bounds for axis in self]).T)
+        confined = np.minimum(np.maximum(coordinates, self._bounds[0]), self._bounds[1])
         for k, axis in self._with_empty.items():
             confined[_below_values(axis, coordinates[:, k]), k] = axis.least
         return confined
@@ -233,42 +329,6 @@ class Domain(tuple[Axis, ...]):
 
 def _below_values(axis: Axis, column: Array) -> Array:
     return (column < axis.least) & (column != axis.nodes[0])
-
-
-def plain(name: Any) -> str:
-    """A name without its letter case and stray spaces."""
-    return tidy(str(name)).casefold()
-
-
-def tidy(text: str) -> str:
-    """Text without stray spaces, in one of Unicode's two ways to write an accent."""
-    return unicodedata.normalize("NFC", " ".join(text.split()))
-
-
-def find_name(name: str, keys: Sequence[Any]) -> int | None:
-    """The position of the key that is `name`: exactly, or else but for letter case and spaces."""
-    for spelling in (str, lambda key: tidy(str(key)), plain):
-        wanted = spelling(name)
-        found = [position for position, key in enumerate(keys) if spelling(key) == wanted]
-        if len(found) > 1:
-            raise InputError(f"{name!r} is ambiguous: it matches {[keys[position] for position in found]}")
-        if found:
-            return found[0]
-    return None
-
-
-def category_text(value: Any) -> str:
-    """The name of a category. A missing value is the empty category, and 2.0 is '2'."""
-    if value is None or str(value) == "<NA>":
-        return ""
-    if isinstance(value, float | np.floating):
-        return "" if np.isnan(value) else str(value).removesuffix(".0")
-    return unicodedata.normalize("NFC", str(value))
-
-
-def find_category(axis: Axis, item: Any) -> int | None:
-    levels = [str(level) for level in axis.values or ()]
-    return find_name(str(item) if str(item) in levels else category_text(item), levels)
 
 
 def as_numbers(column: Array, name: str) -> Array:
@@ -281,28 +341,6 @@ def as_numbers(column: Array, name: str) -> Array:
                 [np.nan if category_text(item) == "" else item for item in column], dtype=object
             )
     return real_array(column, name)
-
-
-def _coordinates(axis: Axis, name: str, column: Array) -> Array:
-    if axis.categorical:
-        return _positions(axis, name, column)
-    numbers = as_numbers(column, name)
-    if not axis.may_be_empty:
-        return numbers
-    node, empty = axis.nodes[0], np.isnan(numbers) | (numbers == axis.placeholder)
-    # A number that happens to equal the node is still a number, and out of range.
-    return np.where(empty, node, np.where(numbers == node, np.nextafter(node, np.inf), numbers))
-
-
-def _positions(axis: Axis, name: str, column: Array) -> Array:
-    items = column.tolist()
-    positions = {}
-    for item in set(items):
-        positions[item] = find_category(axis, item)
-        if positions[item] is None:
-            text, levels = category_text(item), map(str, axis.values or ())
-            raise InputError(f"{name} has no category {text!r}; {suggestion(text, levels)}")
-    return np.array([positions[item] for item in items], dtype=float)
 
 
 def _as_axis(item: Any) -> Axis:

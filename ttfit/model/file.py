@@ -1,4 +1,4 @@
-"""The model file: an .npz of cores, with the rest as JSON in the entry `meta`. Loading runs no code."""
+"""Reading model files, whose container `archive.py` writes. Loading runs no code."""
 
 import json
 import math
@@ -14,7 +14,7 @@ import numpy as np
 
 from ttfit import limits
 from ttfit.errors import InputError
-from ttfit.files import replacing, strict_json
+from ttfit.model.archive import FORMAT, VERSION
 from ttfit.model.basis import basis_from_dict
 from ttfit.model.domain import Domain
 from ttfit.model.layout import Layout, Output
@@ -25,10 +25,7 @@ from ttfit.model.support import Rows, Support
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import TensorTrain
 
-FORMAT = "ttfit-model"
-VERSION = 2
 DENSITY = "density"  # the entry of the record that marks a density
-SERIES_MODELS = ("joint", "typical")
 
 # What zipfile, NumPy and json raise on damaged content, and what a wrong structure raises here.
 _DAMAGE = (
@@ -37,55 +34,21 @@ _DAMAGE = (
 )
 
 
-def save(model: Model | Outputs, path: str | Path) -> None:
-    arrays: dict[str, Any] = {}
-    fields = _described(model, "", arrays) if isinstance(model, Model) else _described_outputs(model, arrays)
-    meta = {"format": FORMAT, "version": VERSION, **fields}
-    with replacing(path, binary=True) as stream:
-        np.savez(stream, meta=np.array(strict_json(meta).encode()), allow_pickle=False, **arrays)
+def as_model(given: Any) -> Model:
+    """The model of one output, given as itself, as the `Fit` that holds it, or as its file."""
+    if not isinstance(model := as_model_or_outputs(given), Model):
+        raise InputError(
+            "this takes the model of one real output; choose it, as in model['gain'] or model[3]"
+        )
+    return model
 
 
-def _described_outputs(model: Outputs, arrays: dict[str, Any]) -> dict[str, Any]:
-    parts: list[Any] = []
-    for k, part in enumerate(model.parts):
-        if isinstance(part, Series):
-            arrays[f"{k}_factors"] = part.factors
-            parts.append(
-                {key: _described(getattr(part, key), f"{k}_{key}_", arrays) for key in SERIES_MODELS}
-            )
-        else:
-            parts.append(part and _described(part, f"{k}_", arrays))
-    axes = [axis.as_dict() for axis in model.axes]
-    return {
-        "axes": axes,
-        "outputs": [one._asdict() for one in model.layout],
-        "parts": parts,
-        "record": model.record,
-    }
-
-
-def _described(model: Model, start: str, arrays: dict[str, Any]) -> dict[str, Any]:
-    """The model's JSON. Its arrays are added to `arrays`, under names with this start."""
-
-    def describe(part: Model, prefix: str) -> dict[str, Any]:
-        arrays.update({f"{start}{prefix}_{k}": core for k, core in enumerate(part.train.cores)})
-        return {"order": part.order, "bases": [basis.as_dict() for basis in part.bases]}
-
-    meta = {
-        "axes": [axis.as_dict() for axis in model.axes],
-        **describe(model, "core"),
-        "log_std": describe(model.log_std, "log_std") if isinstance(model.log_std, Model) else model.log_std,
-        "record": model.record,
-    }
-    if support := model.support:
-        rows, failures = support.rows, support.failure_odds
-        meta["support"] = {
-            "spread": support.spread,
-            "rows": rows and {"radius": rows.radius, "dependent": rows.dependent},
-            "failures": describe(failures, "failures") if isinstance(failures, Model) else None,
-        }
-        arrays |= {f"{start}rows": rows.coordinates, f"{start}metric": rows.metric} if rows else {}
-    return meta
+def as_model_or_outputs(given: Any) -> Model | Outputs:
+    """Like `as_model`, but the model may have several outputs."""
+    model = load_any(given) if isinstance(given, str | Path) else getattr(given, "model", given)
+    if not isinstance(model, Model | Outputs):
+        raise InputError(f"expected a Model, a Fit or a model file, not {type(given).__name__}")
+    return model
 
 
 def load(path: str | Path) -> Model:
@@ -133,7 +96,7 @@ def _read(archive: zipfile.ZipFile) -> Model | Outputs:
     def part(k: int, fields: Any) -> Part:
         if fields is None or "axes" in fields:
             return fields and _model(fields, array, f"{k}_")
-        joint, typical = (_model(fields[key], array, f"{k}_{key}_") for key in SERIES_MODELS)
+        joint, typical = (_model(fields[key], array, f"{k}_{key}_") for key in ("joint", "typical"))
         return Series(joint, typical, array(f"{k}_factors").reshape(joint.train.shape[0]))
 
     layout, parts = (

@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttfit.model.axis import Axis
 from ttfit.model.domain import Domain
-from ttfit.model.model import CORRELATED_POINTS, Model
-from ttfit.model.normal_space import even_normals
+from ttfit.model.model import Model
 from ttfit.tensor.linalg import EPSILON, Array, deviation, rms
 from ttfit.tensor.train import TensorTrain
 
@@ -28,17 +26,10 @@ def residual_integral(domain: Domain, points: Array, residuals: Array, exhaustiv
 
     `points` (m, d) follow the axes' measures, or else `residuals` (m,) include their importance weights.
     """
-    logs = sum(np.log(_stretch(axis, column)) for axis, column in zip(domain, points.T))
     with np.errstate(over="ignore", invalid="ignore"):
-        terms = residuals * np.exp(logs)
+        terms = residuals * domain.volume_weights(points)
         mean, scatter = float(terms.mean()), 0.0 if exhaustive else deviation(terms) / math.sqrt(len(terms))
     return Integral(mean, math.hypot(HEAVY_TAILS * scatter, UNSEEN_SHARE * mean))
-
-
-def sampled_integral(model: Model) -> Integral:
-    """The model's own integral where inputs are correlated, so that it is no product of sums."""
-    points = model.axes.at_normals(even_normals(CORRELATED_POINTS, len(model.axes)))
-    return residual_integral(model.axes, points, model.evaluate(points))
 
 
 def held_out_integral(domain: Domain, residuals: Array) -> Integral:
@@ -48,7 +39,7 @@ def held_out_integral(domain: Domain, residuals: Array) -> Integral:
 
 def uniform_integral_error(domain: Domain, error: float, count: int, bias: float = 0.0) -> Integral:
     """What `count` independent values, each with this error, leave unknown of the integral."""
-    stretches = [_stretch(axis, axis.quantile((np.arange(256) + 0.5) / 256)) for axis in domain]
+    stretches = [axis.length_weights(axis.quantile((np.arange(256) + 0.5) / 256)) for axis in domain]
     volume = math.prod(float(stretch.mean()) for stretch in stretches)
     unevenness = math.prod(rms(stretch) / float(stretch.mean()) for stretch in stretches)
     return Integral(0.0, volume * math.hypot(bias, unevenness * error / math.sqrt(count)))
@@ -59,10 +50,14 @@ def integral(model: Model, residual: Integral) -> Integral:
 
     The standard error also counts rounding, interpolation between a grid's nodes, and extrapolation.
     """
-    value, sampling = (model.integral(), 0.0) if model.axes.copula is None else sampled_integral(model)
+    if model.axes.copula is None:
+        value, sampling = model.integral(), 0.0
+    else:
+        points = model.axes.even_sample()
+        value, sampling = residual_integral(model.axes, points, model.evaluate(points))
     if not math.isfinite(value):
         return Integral(value, math.inf)
-    volume = math.prod(float(_stretch(axis, axis.quantile(np.full(1, 0.5)))[0]) for axis in model.axes)
+    volume = math.prod(float(axis.length_weights(axis.quantile(np.full(1, 0.5)))[0]) for axis in model.axes)
     # A concentrated function's root mean square says nothing about its integral.
     rounding = 8 * EPSILON * len(model.axes) * min(volume * model.rms(), 1e3 * abs(value) or math.inf)
     parts = [residual.standard_error, rounding, _between_nodes(model, value), sampling]
@@ -79,25 +74,6 @@ def _extrapolated(model: Model) -> float:
     return share * math.sqrt(model.variance())
 
 
-def _stretch(axis: Axis, coordinates: Array) -> Array:
-    """Length along the axis, or its count of categories, for each unit of the axis's measure."""
-    if axis.distribution:
-        return np.ones(len(coordinates))
-    if axis.continuous:
-        return 2 / np.broadcast_to(axis.unit_slope(coordinates), coordinates.shape)
-    if not _interpolated(axis):
-        return np.full(len(coordinates), float(len(axis.nodes)))
-    return len(axis.nodes) * np.interp(coordinates, axis.nodes, _trapezoids(axis.nodes))
-
-
-def _interpolated(axis: Axis) -> bool:
-    return not (axis.continuous or axis.categorical) and len(axis.nodes) > 1
-
-
-def _trapezoids(nodes: Array) -> Array:
-    return np.diff(np.r_[nodes[0], (nodes[1:] + nodes[:-1]) / 2, nodes[-1]])
-
-
 def _between_nodes(model: Model, value: float) -> float:
     """How far the integral moves under cruder rules on the grids: trapezoids, or splines on half the nodes.
 
@@ -105,13 +81,13 @@ def _between_nodes(model: Model, value: float) -> float:
     """
     from scipy.interpolate import CubicSpline
 
-    if not any(map(_interpolated, model.axes)):
+    if not any(axis.interpolated for axis in model.axes):
         return 0.0
     by_trapezoids, by_halves = model.integrated_cores(), model.integrated_cores()
     for position, k in enumerate(model.order):
-        if _interpolated(axis := model.axes[k]):
+        if (axis := model.axes[k]).interpolated:
             values = model.pieces[position].at(axis.to_unit(axis.nodes))
-            by_trapezoids[position] = _trapezoids(axis.nodes)[None] @ values
+            by_trapezoids[position] = axis.trapezoid_weights[None] @ values
             kept = np.unique(np.r_[: len(axis.nodes) : 2, len(axis.nodes) - 1])
             by_halves[position] = CubicSpline(axis.nodes[kept], values[:, kept], 1).integrate(*axis.bounds)[
                 :, None

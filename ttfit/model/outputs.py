@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from ttfit.errors import InputError, suggestion
-from ttfit.model.domain import Domain, find_name
+from ttfit.model.archive import write_archive
+from ttfit.model.domain import Domain
 from ttfit.model.layout import Layout, Output
-from ttfit.model.model import Model, clips
+from ttfit.model.model import Model, should_clip
+from ttfit.model.names import find_name
 from ttfit.model.series import Series
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.threads import serial_blas
@@ -60,11 +62,13 @@ class Outputs:
 
     def __call__(self, x: Any, *, outside: str = "raise") -> Any:
         """Values at points (m, d). An output that never had a value is NaN."""
-        return self.layout.formed(self.evaluate(self.axes.encode(x), clip=clips(outside)), axis=1)
+        return self.layout.formed(self.evaluate(self.axes.encode(x), clip=should_clip(outside)), axis=1)
 
     def std(self, x: Any, *, outside: str = "raise") -> Any:
         """Standard errors. That of a complex value is a distance in the plane."""
-        return self.layout.formed(self.error_bars(self.axes.encode(x), clip=clips(outside)), np.hypot, 1)
+        return self.layout.formed(
+            self.error_bars(self.axes.encode(x), clip=should_clip(outside)), np.hypot, 1
+        )
 
     def gradient(self, x: Any, *, outside: str = "raise") -> Any:
         """Partial derivatives: (m, d) for a number, and (m, q, d) for an array."""
@@ -163,9 +167,14 @@ class Outputs:
         return replace(self, record=self.record | record)
 
     def save(self, path: str | Path) -> None:
-        from ttfit.model.file import save
-
-        save(self, path)
+        arrays: dict[str, Array] = {}
+        fields = {
+            "axes": [axis.as_dict() for axis in self.axes],
+            "outputs": [output._asdict() for output in self.layout],
+            "parts": [part and part.store(f"{k}_", arrays) for k, part in enumerate(self.parts)],
+            "record": self.record,
+        }
+        write_archive(path, fields, arrays)
 
 
 def _width(part: Part) -> int:

@@ -1,21 +1,24 @@
-"""A core as a matrix of piecewise polynomials: the one form in which it is evaluated, derived and fitted."""
+"""Cores as matrices of piecewise polynomials: the one form in which they are evaluated and fitted."""
 
 import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle
 
 import numpy as np
 from numpy.polynomial import legendre
 
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.symmetric import packed_size
-from ttfit.tensor.threads import parallel_map, portions, totals
+from ttfit.tensor.threads import chunks, parallel_map, piece_count, portions, serial_blas, totals
 
-# Up to so many coefficients a piece, a plain loop beats BLAS; a quarter as many if it has to gather them.
-SMALL_TABLE = 72
-# Beyond so many entries, copying a table for each point costs more than a product for each piece.
+# `Pieces.at` copies the coefficients for each point, in batches of at most this many numbers.
 GATHERED_ENTRIES = 2**17
+# Extrapolation uses at most this many terms of a series.
 CONTINUED_TERMS = 24
+# Below this much work, BLAS starts no threads, so it need not be held to one.
+NEGLIGIBLE_SECONDS = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,27 +28,41 @@ class Pieces:
     breaks: Array
     table: Array
 
+    @property
+    def degree(self) -> int:
+        return self.table.shape[2] - 1
+
+    @property
+    def seconds_per_point(self) -> float:
+        """An estimate of the cost of `apply`, by which work is shared among threads."""
+        rank, next_rank, terms, _ = self.table.shape
+        return 3e-9 + 3e-10 * rank * terms + 4e-11 * rank * next_rank * terms
+
     def at(self, unit: Array) -> Array:
         """The matrices at m points, as (r, m, r')."""
-        piece, polynomials = located(self.breaks, self.table.shape[2] - 1, unit)
-        if self.table[..., 0].size * len(unit) <= GATHERED_ENTRIES:
-            return np.einsum("abqm,mq->amb", self.table[..., piece], polynomials)
-        out = np.empty((len(self.table), len(unit), self.table.shape[1]))
-        for i in np.unique(piece):
-            out[:, piece == i] = polynomials[piece == i] @ self.table[..., i].transpose(0, 2, 1).copy()
+        piece, polynomials = legendre_on_pieces(self.breaks, self.degree, unit)
+        out, size = np.empty((len(self.table), len(unit), self.table.shape[1])), self.table[..., 0].size
+        if size * len(unit) <= GATHERED_ENTRIES / 16 * self.table.shape[3]:
+            for part in chunks(len(unit), max(GATHERED_ENTRIES // size, 1)):
+                out[:, part] = np.einsum("abqm,mq->amb", self.table[..., piece[part]], polynomials[part])
+            return out
+        # Each piece has enough work for a matrix product.
+        order = np.argsort(piece, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(piece[order])) + 1):
+            out[:, rows] = polynomials[rows] @ self.table[..., piece[rows[0]]].transpose(0, 2, 1).copy()
         return out
 
     def continued(self, unit: Array) -> Array:
-        """The same, also beyond [−1, 1]. There each series ends at its least term, before errors swamp it."""
+        """`at`, extrapolated beyond [−1, 1]. There, each series is cut off at its smallest term,
+        because the later terms would magnify the errors of their coefficients.
+        """
         values = self.at(np.clip(unit, -1, 1))
         for piece, beyond in ((0, unit < -1 - 1e-12), (-1, unit > 1 + 1e-12)):
             if beyond.any():
-                table = self.table[..., piece]
-                polynomials = located(self.breaks, min(table.shape[2], CONTINUED_TERMS) - 1, unit[beyond])[1]
-                terms = np.abs(table).max(axis=(0, 1))[: polynomials.shape[1]] * np.abs(polynomials).max(
-                    axis=0
-                )
-                # Two terms in a row, since every other one of a symmetric function is zero.
+                table, degree = self.table[..., piece], min(self.degree, CONTINUED_TERMS - 1)
+                polynomials = legendre_on_pieces(self.breaks, degree, unit[beyond])[1]
+                terms = np.abs(table).max(axis=(0, 1))[: degree + 1] * np.abs(polynomials).max(axis=0)
+                # Terms are compared in pairs, because every second term of a symmetric function is zero.
                 pairs = np.maximum(terms[1:], np.r_[terms[2:], terms[-1:]][: len(terms) - 1])
                 count = len(terms) if len(terms) <= 4 else 2 + int(pairs.argmin())
                 values[:, beyond] = np.einsum("abq,mq->amb", table[:, :, :count], polynomials[:, :count])
@@ -53,6 +70,7 @@ class Pieces:
 
     @cached_property
     def mirrored(self) -> "Pieces":
+        """The transposed matrices, for a product that runs from right to left."""
         return Pieces(self.breaks, self.table.transpose(1, 0, 2, 3).copy())
 
     @cached_property
@@ -62,33 +80,24 @@ class Pieces:
         )
 
     @cached_property
-    def _matrices(self) -> Array:
-        """For each piece, (r', r·terms)."""
-        return self.table.transpose(3, 1, 0, 2).copy().reshape(self.table.shape[3], self.table.shape[1], -1)
+    def matrices(self) -> Array:
+        """The table as the compiled loops read it: (pieces, r', r, terms)."""
+        return self.table.transpose(3, 1, 0, 2).copy()
 
     def apply(self, state: Array, unit: Array) -> Array:
-        """The columns of `state` (r, m) times the matrices at m points, as (r', m)."""
-        from ttfit.tensor import piece_kernels
+        """Each column of `state` (r, m) times the matrix at its point, as (r', m)."""
+        from ttfit.tensor.piece_kernels import apply_core
 
-        (rank, next_rank, terms, pieces), state = self.table.shape, np.ascontiguousarray(state)
-        out, size = np.empty((next_rank, len(unit))), rank * next_rank * terms
-        per_point = 3e-9 + 3e-10 * rank * terms + 4e-11 * size
-        # A call of BLAS for each piece pays only with enough work in it.
-        plain = size <= (SMALL_TABLE if pieces == 1 else SMALL_TABLE / 4) or len(unit) * size < 2_000 * pieces
-
-        def fill(part: slice) -> None:
-            if plain:
-                piece_kernels.through_pieces(state, self.table, self.breaks, unit[part], part.start, out)
-            else:
-                piece_kernels.through_groups(
-                    state, self._matrices, *self._grouped(unit[part]), part.start, out
-                )
-
-        parallel_map(fill, portions(len(unit), len(unit) * per_point))
+        state, unit = np.ascontiguousarray(state), np.ascontiguousarray(unit)
+        out = np.empty((self.table.shape[1], len(unit)))
+        parallel_map(
+            lambda part: apply_core(state, self.matrices, self.breaks, unit[part], part.start, out),
+            portions(len(unit), len(unit) * self.seconds_per_point),
+        )
         return out
 
     def moments(self, left: Array, right: Array, unit: Array, targets: Array) -> tuple[Array, Array, float]:
-        """The blocks (pieces, P, P', q), the pulls and the loss of `piece_kernels.core_moments`."""
+        """The sums for a core's normal equations, and the loss; see `piece_kernels.core_moments`."""
         from ttfit.tensor import piece_kernels
 
         rank, next_rank, terms, pieces = self.table.shape
@@ -100,9 +109,9 @@ class Pieces:
 
         def summed(part: slice) -> tuple[Array, Array, float]:
             blocks = np.zeros((pieces, entries // sizes[last], sizes[last]))
-            pulls, groups = np.zeros((pieces, rank * terms, next_rank)), self._grouped(unit[part])
+            pulls = np.zeros((pieces, rank * terms, next_rank))
             loss = piece_kernels.core_moments(
-                left, right, targets, self._matrices, *groups, part.start, last, blocks, pulls
+                left, right, targets, self.matrices, self.breaks, unit[part], part.start, last, blocks, pulls
             )
             return blocks, pulls, loss
 
@@ -110,19 +119,72 @@ class Pieces:
         rotated = blocks.reshape(pieces, *(sizes[(last + way) % 3] for way in (1, 2, 3)))
         return rotated.transpose(0, *(1 + (way - last - 1) % 3 for way in range(3))), pulls, loss
 
-    def _grouped(self, unit: Array) -> tuple[Array, Array, Array]:
-        """The points' places (1, m) in their pieces, and rows and bounds that sort them by piece."""
-        from ttfit.tensor import kernels, piece_kernels
 
-        if len(self.breaks) == 2:
-            return unit[None], np.empty(0, np.int64), np.array([0, len(unit)])
-        piece, local = np.empty(len(unit), np.int32), np.empty((1, len(unit)))
-        piece_kernels.locate(self.breaks, unit, piece, local[0])
-        return local, *kernels.grouped(piece, len(self.breaks) - 1)
+class Chain:
+    """Cores packed for a compiled loop over all of them, so that a call costs little even for one point.
+
+    Core k reads row `rows[k]` of the unit coordinates. A packed table holds each core's `matrices` followed
+    by its breaks. Row k of its layout is (offset in the table, *matrices.shape, rows[k]).
+    """
+
+    def __init__(self, cores: Sequence[Pieces], rows: Iterable[int]) -> None:
+        self._cores, self._rows = cores, list(rows)
+        self._seconds_per_point = sum(core.seconds_per_point for core in cores)
+        self._state_size = sum(core.table.shape[1] for core in cores)
+
+    def _pack(self, cores: Sequence[Pieces]) -> tuple[Array, Array]:
+        tables, layout, offset = [], [], 0
+        for core, row in zip(cores, cycle(self._rows)):
+            matrices = core.table.transpose(3, 1, 0, 2)
+            tables += [matrices.ravel(), core.breaks]
+            layout.append((offset, *matrices.shape, row))
+            offset += matrices.size + len(core.breaks)
+        return np.concatenate(tables), np.array(layout)
+
+    @cached_property
+    def _for_products(self) -> tuple[Array, Array]:
+        return self._pack(self._cores)
+
+    @cached_property
+    def _for_gradients(self) -> tuple[Array, Array]:
+        cores = self._cores
+        return self._pack([*cores, *(core.mirrored for core in cores), *(core.derivative for core in cores)])
+
+    def products(self, units: Array) -> Array:
+        """The product of all cores at unit coordinates (d, m), as (last rank, m)."""
+        import ttfit.tensor.piece_kernels as kernels  # this form of import is the fastest to repeat
+
+        return kernels.chain_products(*self._for_products, units)
+
+    def gradients(self, units: Array, unit_slopes: Array) -> Array:
+        """The derivatives (d, m) of that product by the chain rule. They overwrite `unit_slopes`."""
+        import ttfit.tensor.piece_kernels as kernels
+
+        kernels.chain_gradients(*self._for_gradients, units, unit_slopes)
+        return unit_slopes
+
+    def in_batches(
+        self, task: Callable[[Array, bool, int], Array], points: Array, clip: bool, keeps_states: bool = False
+    ) -> Array:
+        """Run task(some points, clip, their first row) on all points, and join its columns."""
+        seconds = len(points) * self._seconds_per_point
+        if seconds < NEGLIGIBLE_SECONDS or not len(points):
+            return task(points, clip, 0)
+        # A batch should stay in cache, and still give BLAS enough points on each piece.
+        numbers = self._state_size if keeps_states else len(self._cores)
+        size = min(max(2**20 // numbers, 256), 4_096, -(-len(points) // piece_count(seconds)))
+        with serial_blas():
+            return np.hstack(
+                parallel_map(lambda part: task(points[part], clip, part.start), chunks(len(points), size))
+            )
 
 
-def located(breaks: Array, degree: int, unit: Array) -> tuple[Array, Array]:
-    """Each point's piece, and the Legendre polynomials (m, degree + 1) there."""
-    piece = np.searchsorted(breaks[1:-1], unit, side="right")
-    local = 2 * (unit - breaks[piece]) / np.diff(breaks)[piece] - 1
-    return piece, legendre.legvander(local, degree)
+def legendre_on_pieces(breaks: Array, degree: int, unit: Array) -> tuple[Array, Array]:
+    """Each point's piece, and the Legendre polynomials (m, degree + 1) of that piece at the point."""
+    from ttfit.tensor import piece_kernels
+
+    piece, local = np.empty(len(unit), np.int32), np.empty(len(unit))
+    polynomials = np.empty((degree + 1, len(unit)))
+    piece_kernels.locate(breaks, np.array(unit, dtype=float), piece, local)
+    piece_kernels.legendre(local, polynomials)
+    return piece, polynomials.T

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,9 @@ from ttfit.model.axis import Axis
 from ttfit.model.basis import Nodal
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
-from ttfit.model.pieces import Pieces
+from ttfit.model.pieces import Chain
 from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array, qr
-from ttfit.tensor.threads import chunks
 from ttfit.tensor.train import TensorTrain
 
 
@@ -36,19 +36,23 @@ class Series:
 
     def features(self, coordinates: Array, clip: bool = True) -> Array:
         """The product of all other cores at encoded points, as (r, m)."""
-        axes, products = self.typical.axes, np.empty((self.joint.ranks[1], len(coordinates)))
-        for part in chunks(len(coordinates), 4_096):
-            units = axes.units(axes.confine(coordinates[part], clip, part.start))
-            right = np.ones((1, units.shape[1]))
-            for k, pieces in zip(self.joint.order[:0:-1], self._mirrored):
-                right = pieces.apply(right, units[k - 1])
-            products[:, part] = right
-        return products
+
+        def products(points: Array, clip: bool, first_row: int) -> Array:
+            return self._chain.products(self.typical.axes.confined_units(points, clip, first_row)[0])
+
+        return self._chain.in_batches(products, coordinates, clip)
 
     @cached_property
-    def _mirrored(self) -> list[Pieces]:
+    def _chain(self) -> Chain:
+        """The cores of the inputs, from the last to the first."""
         pairs = zip(self.joint.bases[:0:-1], self.joint.train.cores[:0:-1])
-        return [basis.pieces(core).mirrored for basis, core in pairs]
+        cores = [basis.pieces(core).mirrored for basis, core in pairs]
+        return Chain(cores, [k - 1 for k in self.joint.order[:0:-1]])
+
+    def store(self, prefix: str, arrays: dict[str, Array]) -> dict[str, Any]:
+        """Add the arrays to those of a model file, under names with this prefix. Return the metadata."""
+        arrays[f"{prefix}factors"] = self.factors
+        return {key: getattr(self, key).store(f"{prefix}{key}_", arrays) for key in ("joint", "typical")}
 
     def evaluate(self, coordinates: Array, *, clip: bool = True) -> Array:
         """As (m, outputs)."""
@@ -91,10 +95,10 @@ def joined(components: Sequence[Model], loadings: Array, means: Array, tolerance
     share = tolerance / (count * len(leader.axes)) ** 0.5
     aligned = [algebra.reordered(model, leader.order, share / (model.rms() or 1.0)) for model in components]
     bases, points = algebra.common_bases(aligned, max)
-    changes = [algebra.orthonormalising(leader.axes[k], basis) for k, basis in zip(leader.order, bases)]
+    changes = algebra.Orthonormal(leader.axes, leader.order, bases)
     terms = [
         TensorTrain(
-            [row[None, :, None], *algebra.from_values(model.sampled(points), bases).mapped(changes).cores]
+            [row[None, :, None], *changes.forward(algebra.from_values(model.sampled(points), bases).cores)]
         )
         for row, model in zip(np.eye(count), aligned)
     ]
@@ -102,7 +106,8 @@ def joined(components: Sequence[Model], loadings: Array, means: Array, tolerance
     for term in terms[1:]:
         total = (total + term).round(atol=tolerance / count**0.5)
     constant = TensorTrain(vector[None, :, None] for vector in [means, *map(algebra.ones, bases)])
-    train = total.mapped([loadings.T, *map(np.linalg.inv, changes)]) + constant
+    first, *rest = total.cores
+    train = TensorTrain([loadings.T @ first, *changes.backward(rest)]) + constant
     name = "#" * (1 + max(map(len, leader.axes.names)))  # unlike any input's
     numbers = Axis(values=range(len(means)), name=name)
     axes = Domain([numbers, *leader.axes.reordered(range(len(leader.axes)))])

@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
 from ttfit.model.domain import Domain
+from ttfit.model.functional import FunctionalTrain
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.neighbours import nearest
 from ttfit.tensor.threads import chunks, parallel_map, serial_blas
@@ -16,10 +17,6 @@ from ttfit.tensor.threads import chunks, parallel_map, serial_blas
 POPULATION = 50_000
 # Between more levels than this, interpolation adds no doubt worth counting.
 FEW_LEVELS = 10
-
-
-class Odds(Protocol):
-    def evaluate(self, coordinates: Array) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -42,12 +39,13 @@ class Rows:
         categories = [
             coordinates[:, [k]] == axis.nodes for k, axis in enumerate(self.domain) if axis.categorical
         ]
-        return np.hstack([self.domain.units(coordinates)[numeric].T @ self.metric, *categories])
+        return np.hstack([self.domain.confined_units(coordinates)[0][numeric].T @ self.metric, *categories])
 
     @cached_property
     def _own_places(self) -> Array:
         return self.places(self.coordinates)
 
+    @serial_blas()
     def remoteness(self, coordinates: Array) -> Array:
         """The distance to the nearest row, in radii."""
         return nearest(self.places(coordinates), self._own_places)[0] / self.radius
@@ -72,41 +70,59 @@ class Support:
     domain: Domain
     spread: float
     rows: Rows | None = None
-    failure_odds: Odds | None = None
+    failure_odds: FunctionalTrain | None = None
 
-    def _remoteness(self, coordinates: Array) -> Array:
-        """Above one outside."""
+    def _remoteness(self, coordinates: Array, margin: float = 0.0) -> Array:
+        """A measure of distance that exceeds one outside the support."""
         remoteness = self.rows.remoteness(coordinates) if self.rows else np.zeros(len(coordinates))
         if self.failure_odds is not None:
-            remoteness = np.where(
-                self.failure_odds.evaluate(coordinates) > 0, np.maximum(remoteness, 2), remoteness
-            )
+            fails = self.failure_odds.evaluate(coordinates) > -margin
+            remoteness = np.where(fails, np.maximum(remoteness, 2), remoteness)
         return remoteness
 
-    def excludes(self, coordinates: Array) -> Array:
-        """Which points of the box lie far from every row, or where the function fails."""
-        return self._remoteness(coordinates) > 1
+    def excludes(self, coordinates: Array, margin: float = 0.0) -> Array:
+        """Which points lie far from every row, or where the function fails, or within `margin` of that."""
+        return self._remoteness(coordinates, margin) > 1 - margin
 
-    @serial_blas()
-    def widened(self, bars: Array, coordinates: Array) -> Array:
-        """Standard errors with what ignorance adds: outside, beyond the box, and between few levels."""
-        added = parallel_map(lambda part: self._ignorance(coordinates[part]), chunks(len(bars), 8_192))
-        return np.hypot(bars, self.spread * np.concatenate([np.empty(0), *added]))
+    def widened(self, errors: Array, coordinates: Array) -> Array:
+        """Standard errors, increased outside the support, beyond the bounds, and between few levels."""
+        squares = np.zeros(len(errors))
+        parallel_map(
+            lambda part: self._add_doubt(coordinates[part], squares[part]), chunks(len(errors), 8_192)
+        )
+        return np.hypot(errors, self.spread * np.sqrt(squares))
 
-    def _ignorance(self, coordinates: Array) -> Array:
+    @cached_property
+    def _few_levels(self) -> list[tuple[int, Array]]:
+        """The position and the unit nodes of each numeric axis that has only a few."""
+        return [
+            (k, axis.to_unit(axis.nodes)[:, None])
+            for k, axis in enumerate(self.domain)
+            if axis.interpolated and len(axis.nodes) <= FEW_LEVELS
+        ]
+
+    def _add_doubt(self, coordinates: Array, squares: Array) -> None:
+        """Add the variance that the fit's own error bars leave out, in units of `spread` squared."""
         inside = self.domain.confine(coordinates, clip=True)
-        squares = np.maximum(self._remoteness(inside) - 1, 0) ** 2
-        for k in np.flatnonzero((inside != coordinates).any(axis=0)).tolist():
-            squares += (
-                np.minimum(np.abs(coordinates - inside)[:, k] * self.domain[k].unit_slope(inside[:, k]), 1e6)
-                ** 2
-            )
-        for k, axis in enumerate(self.domain):
-            if not axis.categorical and 1 < len(axis.nodes) <= FEW_LEVELS:
+        if self.rows or self.failure_odds:
+            squares += np.maximum(self._remoteness(inside) - 1, 0) ** 2
+        if self._few_levels or np.count_nonzero(inside != coordinates):
+            units, slopes = self.domain.confined_units(inside, with_slopes=True)
+            squares += (np.minimum(np.abs(coordinates - inside).T * slopes, 1e6) ** 2).sum(axis=0)
+            for k, nodes in self._few_levels:
                 # The error of interpolation has the shape of the polynomial that vanishes at the nodes.
-                gaps = axis.to_unit(inside[:, k]) - axis.to_unit(axis.nodes)[:, None]
-                squares += gaps.prod(axis=0) ** 2 / math.factorial(len(axis.nodes))
-        return np.sqrt(squares)
+                squares += (units[k] - nodes).prod(axis=0) ** 2 / math.factorial(len(nodes))
+
+    def store(self, prefix: str, arrays: dict[str, Array]) -> dict[str, Any]:
+        """Add the arrays to those of a model file, under names with this prefix. Return the metadata."""
+        rows, failures = self.rows, self.failure_odds
+        if rows:
+            arrays |= {f"{prefix}rows": rows.coordinates, f"{prefix}metric": rows.metric}
+        return {
+            "spread": self.spread,
+            "rows": rows and {"radius": rows.radius, "dependent": rows.dependent},
+            "failures": failures and failures.store_cores(f"{prefix}failures", arrays),
+        }
 
     @cached_property
     def population(self) -> Array | None:

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ttfit.errors import InputError
-from ttfit.model.model import Model, model_in
+from ttfit.model.file import as_model
+from ttfit.model.model import Model
 from ttfit.regression.als.growth import MOST_UNKNOWNS, with_spare_features
 from ttfit.regression.coefficients import projected, simplified
 from ttfit.regression.ensemble import has_trains
@@ -44,7 +45,7 @@ def saved(series: FitState) -> dict[str, Any]:
 
 def resumed(model: Model, blank: FitState) -> FitState:
     """The blank state, made to continue from a caller's model of a similar function."""
-    model, domain = model_in(model), blank.domain
+    model, domain = as_model(model), blank.domain
     if len(model.axes) != len(domain):
         raise InputError(f"start must be a model of the same {len(domain)} variables")
     if any(

@@ -9,7 +9,8 @@ import numpy as np
 from ttfit import limits
 from ttfit.errors import InputError, suggestion
 from ttfit.model.axis import Axis
-from ttfit.model.domain import AxesLike, Domain, as_numbers, category_text, find_name
+from ttfit.model.domain import AxesLike, Domain, as_numbers
+from ttfit.model.names import category_text, find_name
 from ttfit.tables.gaps import is_a_state, placeholder
 from ttfit.tensor.linalg import Array
 

@@ -14,7 +14,7 @@ import numpy as np
 from ttfit import limits
 from ttfit.errors import InputError
 from ttfit.files import read_text
-from ttfit.model.domain import plain, tidy
+from ttfit.model.names import plain, tidy
 from ttfit.tables.cells import read_cell
 from ttfit.tables.column import Column
 from ttfit.tables.delimited import parsed

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ttfit.errors import InputError, suggestion
-from ttfit.model.domain import find_name, tidy
+from ttfit.model.names import find_name, tidy
 from ttfit.tables.cells import SIMPLE, Reading, is_missing, marks_shown, may_be_thousands, read_cell
 from ttfit.tables.gaps import is_a_state, placeholder
 from ttfit.tables.kinds import KINDS

@@ -11,7 +11,7 @@ from typing import Any
 from ttfit import limits
 from ttfit.errors import InputError, suggestion
 from ttfit.files import read_bytes
-from ttfit.model.domain import plain
+from ttfit.model.names import plain
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 

@@ -1,18 +1,30 @@
-"""The compiled loops over points in intervals. Arrays hold one column a point.
+"""The compiled loops over points in intervals. Arrays hold one column for each point.
 
-A `table` is a matrix of piecewise polynomials: table[a, b, q, i] multiplies Legendre polynomial q on the
-piece from breaks[i] to breaks[i + 1]. The notes at the top of `kernels.py` hold here too.
+`matrices` is a core of piecewise polynomials: matrices[i, b, a, q] is the coefficient of Legendre polynomial
+q in entry (a, b), on the piece from breaks[i] to breaks[i + 1]. A `state` (r, m) is the product of the cores
+passed so far. The notes at the top of `kernels.py` hold here too.
 """
+
+from typing import Any
 
 import numpy as np
 
 from ttfit.tensor.kernels import BLOCK, compiled, uint64
 from ttfit.tensor.linalg import Array
 
+# A plain loop beats BLAS up to this many coefficients in a core of one piece, and a quarter of it otherwise.
+SMALL_CORE = 72
+# A call of BLAS for each piece pays only from this many multiplications a piece.
+LEAST_BLAS_WORK = 2_000
+# With fewer points than this, vectorising over the points gains nothing.
+FEW_POINTS = 8
+# For a literal 0, numba would compile the function that receives it a second time.
+ZERO: Any = np.int64(0)
+
 
 @compiled
 def locate(breaks: Array, u: Array, piece: Array, local: Array) -> None:
-    """For each u its piece, and its place there on a scale from −1 to 1."""
+    """For each u, its piece and its position in that piece on a scale from −1 to 1."""
     pieces = len(breaks) - 1
     if pieces == 1:
         for p in range(uint64(len(u))):
@@ -31,7 +43,8 @@ def locate(breaks: Array, u: Array, piece: Array, local: Array) -> None:
 
 
 @compiled
-def _legendre(local: Array, out: Array) -> None:
+def legendre(local: Array, out: Array) -> None:
+    """out[q, p] = Legendre polynomial q at local[p]."""
     count = uint64(len(local))
     for p in range(count):
         out[0, p] = 1.0
@@ -43,28 +56,28 @@ def _legendre(local: Array, out: Array) -> None:
 
 
 @compiled
-def through_pieces(state: Array, table: Array, breaks: Array, u: Array, first: int, out: Array) -> None:
-    """out[b, first + p] = Σ_a state[a, first + p]·table[a, b](u[p]). For small matrices, or sparse ones."""
-    pieces, terms = table.shape[3], table.shape[2]
+def _apply_vectorised(state: Array, matrices: Array, breaks: Array, u: Array, first: int, out: Array) -> None:
+    """`apply_core` for small or sparse cores, in loops that run over the points."""
+    pieces, terms = len(matrices), matrices.shape[3]
     polynomials, local, entry = np.empty((terms, BLOCK)), np.empty(BLOCK), np.empty(BLOCK)
     piece = np.empty(BLOCK, np.int32)
     for done in range(0, len(u), BLOCK):
         size = min(BLOCK, len(u) - done)
         start, count = uint64(first + done), uint64(size)
         locate(breaks, u[done : done + size], piece, local)
-        _legendre(local[:size], polynomials)
-        for b in range(table.shape[1]):
+        legendre(local[:size], polynomials)
+        for b in range(matrices.shape[1]):
             for p in range(count):
                 out[b, start + p] = 0.0
-            for a in range(table.shape[0]):
+            for a in range(matrices.shape[2]):
                 used = False
                 for p in range(count):
                     entry[p] = 0.0
                 for q in range(terms):
-                    coefficient = table[a, b, q, 0]
+                    coefficient = matrices[0, b, a, q]
                     if pieces > 1:
                         for p in range(count):
-                            entry[p] += table[a, b, q, np.uint32(piece[p])] * polynomials[q, p]
+                            entry[p] += matrices[np.uint32(piece[p]), b, a, q] * polynomials[q, p]
                     elif coefficient != 0:
                         for p in range(count):
                             entry[p] += coefficient * polynomials[q, p]
@@ -112,19 +125,37 @@ def squares(vectors: Array) -> Array:
 
 
 @compiled
-def through_groups(
-    state: Array, matrices: Array, local: Array, rows: Array, bounds: Array, first: int, out: Array
-) -> None:
-    """`through_pieces` by BLAS. Piece i has a matrix (r', r·terms), and rows[bounds[i]:bounds[i + 1]]."""
-    terms, size = matrices.shape[2] // len(state), max(min(2**15 // matrices.shape[2], 512), BLOCK)
+def _sorted_by_piece(breaks: Array, u: Array) -> tuple[Array, Array, Array]:
+    """Local positions (1, m), and rows and bounds such that piece i has rows[bounds[i]:bounds[i + 1]].
+
+    With one piece, `rows` is empty, because the points need no sorting.
+    """
+    piece, local = np.empty(len(u), np.int32), np.empty((1, len(u)))
+    locate(breaks, u, piece, local[0])
+    rows, bounds = np.empty(len(u) if len(breaks) > 2 else 0, np.int64), np.zeros(len(breaks), np.int64)
+    for p in range(len(rows)):
+        bounds[piece[p]] += 1
+    for i in range(1, len(bounds)):
+        bounds[i] += bounds[i - 1]
+    for p in range(len(rows) - 1, -1, -1):
+        bounds[piece[p]] -= 1
+        rows[bounds[piece[p]]] = p
+    bounds[-1] = len(u)
+    return local, rows, bounds
+
+
+@compiled
+def _apply_by_blas(state: Array, matrices: Array, breaks: Array, u: Array, first: int, out: Array) -> None:
+    """`apply_core` for large cores, by matrix products over the points of each piece."""
+    terms, (local, rows, bounds) = matrices.shape[3], _sorted_by_piece(breaks, u)
+    size = max(min(2**15 // (len(state) * terms), 512), BLOCK)
     for piece in range(len(matrices)):
         for start in range(bounds[piece], bounds[piece + 1], size):
             stop = min(start + size, bounds[piece + 1])
             polynomials, product = np.empty((terms, stop - start)), np.empty((len(out), stop - start))
-            _legendre(_columns(local, 0, rows, start, stop)[0], polynomials)
-            np.dot(
-                matrices[piece], _products(_columns(state, first, rows, start, stop), polynomials), product
-            )
+            legendre(_columns(local, 0, rows, start, stop)[0], polynomials)
+            lifted = _products(_columns(state, first, rows, start, stop), polynomials)
+            np.dot(matrices[piece].reshape(len(out), len(lifted)), lifted, product)
             for b in range(uint64(len(out))):
                 if len(rows):
                     for p in range(uint64(stop - start)):
@@ -135,14 +166,85 @@ def through_groups(
 
 
 @compiled
+def _apply_pointwise(state: Array, matrices: Array, breaks: Array, u: Array, first: int, out: Array) -> None:
+    """`apply_core` for few points, in loops that run over the coefficients."""
+    terms, piece, local = matrices.shape[3], np.empty(len(u), np.int32), np.empty(len(u))
+    polynomials, lifted = np.empty((terms, len(u))), np.empty(len(state) * terms)
+    locate(breaks, u, piece, local)
+    legendre(local, polynomials)
+    rows = matrices.reshape(len(matrices), len(out), len(lifted))
+    for p in range(len(u)):
+        for a in range(len(state)):
+            for q in range(terms):
+                lifted[a * terms + q] = state[a, first + p] * polynomials[q, p]
+        for b in range(len(out)):
+            total = 0.0
+            for j in range(uint64(len(lifted))):
+                total += rows[piece[p], b, j] * lifted[j]
+            out[b, first + p] = total
+
+
+@compiled
+def apply_core(state: Array, matrices: Array, breaks: Array, u: Array, first: int, out: Array) -> None:
+    """out[b, first + p] = Σ_a state[a, first + p]·(entry (a, b) of the core at u[p])."""
+    pieces, size = len(matrices), matrices[0].size
+    small = size <= (SMALL_CORE if pieces == 1 else SMALL_CORE // 4)
+    if len(u) >= FEW_POINTS and small:
+        _apply_vectorised(state, matrices, breaks, u, first, out)
+    elif len(u) >= FEW_POINTS and len(u) * size >= LEAST_BLAS_WORK * pieces:
+        _apply_by_blas(state, matrices, breaks, u, first, out)
+    else:
+        _apply_pointwise(state, matrices, breaks, u, first, out)
+
+
+@compiled
+def _next_state(state: Array, tables: Array, layout: Array, k: int, units: Array) -> Array:
+    """The state after core k of a packed chain, whose arrays `model.pieces.Chain` describes."""
+    start, pieces, next_rank, terms = layout[k, 0], layout[k, 1], layout[k, 2], layout[k, 4]
+    middle, out = start + pieces * next_rank * len(state) * terms, np.empty((next_rank, units.shape[1]))
+    matrices = tables[start:middle].reshape(pieces, next_rank, len(state), terms)
+    apply_core(state, matrices, tables[middle : middle + pieces + 1], units[layout[k, 5]], ZERO, out)
+    return out
+
+
+@compiled
+def chain_products(tables: Array, layout: Array, units: Array) -> Array:
+    """The product (r, m) of all cores of a packed chain, at unit coordinates (d, m)."""
+    state = np.ones((1, units.shape[1]))
+    for k in range(len(layout)):
+        state = _next_state(state, tables, layout, k, units)
+    return state
+
+
+@compiled
+def chain_gradients(tables: Array, layout: Array, units: Array, slopes: Array) -> None:
+    """Multiply slopes[axis] by the train's derivative along each unit coordinate.
+
+    The chain holds d cores, then their d transposes, and then their d derivatives.
+    """
+    size, left = len(layout) // 3, np.ones((1, units.shape[1]))
+    rights = [left]
+    for k in range(size - 1, 0, -1):
+        rights.append(_next_state(rights[-1], tables, layout, size + k, units))
+    for k in range(size):
+        derived, right = _next_state(left, tables, layout, 2 * size + k, units), rights[size - 1 - k]
+        for p in range(units.shape[1]):
+            total = 0.0
+            for b in range(len(right)):
+                total += derived[b, p] * right[b, p]
+            slopes[layout[k, 5], p] *= total
+        if k + 1 < size:
+            left = _next_state(left, tables, layout, k, units)
+
+
+@compiled
 def core_moments(
     left: Array,
     right: Array,
     targets: Array,
     matrices: Array,
-    local: Array,
-    rows: Array,
-    bounds: Array,
+    breaks: Array,
+    u: Array,
     first: int,
     last: int,
     blocks: Array,
@@ -154,7 +256,8 @@ def core_moments(
     Σ w e (l ⊗ P_q) rᵀ, and blocks[i] gains Σ w (packed l lᵀ) ⊗ (packed r rᵀ) ⊗ P_q, to twice the core's
     degree, with these three factors rotated so that number `last` of them ends the product.
     """
-    terms, size, loss = matrices.shape[2] // len(left), 2 * BLOCK, 0.0
+    terms, size, loss = matrices.shape[3], 2 * BLOCK, 0.0
+    local, rows, bounds = _sorted_by_piece(breaks, u)
     block, pull = np.empty(blocks.shape[1:]), np.empty(pulls.shape[1:])
     for piece in range(len(matrices)):
         for start in range(bounds[piece], bounds[piece + 1], size):
@@ -168,9 +271,9 @@ def core_moments(
                 _columns(targets, first, rows, start, stop),
                 np.empty((2 * terms - 1, stop - start)),
             )
-            _legendre(_columns(local, 0, rows, start, stop)[0], polynomials)
+            legendre(_columns(local, 0, rows, start, stop)[0], polynomials)
             lifted, opened = _products(lefts, polynomials[:terms]), np.empty(rights.shape)
-            np.dot(matrices[piece], lifted, opened)
+            np.dot(matrices[piece].reshape(len(rights), len(lifted)), lifted, opened)
             for b in range(uint64(len(rights))):
                 for p in range(count):
                     own[0, p] -= opened[b, p] * rights[b, p]
@@ -191,14 +294,14 @@ def feature_rows(
 ) -> None:
     """The features of all axes, one below the other, at the points from `start` on.
 
-    Axis k has a table (features, terms, pieces) at row k of `layout`, and breaks[ends[k]:ends[k + 1]].
+    Axis k has a table (pieces, features, terms) at row k of `layout`, and breaks[ends[k]:ends[k + 1]].
     """
     ones, row = np.ones((1, out.shape[1])), 0
     for k in range(len(layout)):
-        offset, count, terms, pieces = layout[k, 0], layout[k, 1], layout[k, 2], layout[k, 3]
-        table = tables[offset : offset + count * terms * pieces].reshape((1, count, terms, pieces))
+        offset, pieces, count, terms = layout[k, 0], layout[k, 1], layout[k, 2], layout[k, 3]
+        table = tables[offset : offset + count * terms * pieces].reshape((pieces, count, 1, terms))
         u = units[k, start : start + out.shape[1]]
-        through_pieces(ones, table, breaks[ends[k] : ends[k + 1]], u, 0, out[row : row + count])
+        _apply_vectorised(ones, table, breaks[ends[k] : ends[k + 1]], u, ZERO, out[row : row + count])
         row += count
 
 

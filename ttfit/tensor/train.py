@@ -249,8 +249,8 @@ class TensorTrain:
 
 def real_array(values: ArrayLike, name: str) -> Array:
     try:
-        if not np.iscomplexobj(values):
-            return np.asarray(values, dtype=float)
+        if (array := np.asarray(values)).dtype.kind != "c":
+            return np.asarray(array if array.dtype.kind in "fiub" else values, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold numbers: {error}") from error
     raise InputError(f"{name} must hold real numbers, not complex ones")

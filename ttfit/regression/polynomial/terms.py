@@ -20,7 +20,7 @@ class TermRows:
         for axis, feature in {factor for term in terms for factor in term}:
             self._counts[axis] = max(self._counts[axis], feature + 1)
         bases = [features.core_basis(count) for features, count in zip(data.features, self._counts)]
-        self._tables = Packed.of([basis.row.table[0] for basis in bases])
+        self._tables = Packed.of([basis.row.matrices[:, :, 0] for basis in bases])
         self._breaks = np.concatenate([basis.row.breaks for basis in bases])
         self._ends = np.cumsum([0, *(len(basis.row.breaks) for basis in bases)])
         offsets, width = np.cumsum([0, *self._counts]).tolist(), max(max(map(len, terms)), 1)
