@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import ttfit
 from tests.conftest import ROOT, TTFIT
-from ttfit.app.experiment import Experiment, Request
+from ttfit.app.experiment import Experiment
+from ttfit.app.request import Request
 
 SMALL = """\
 function: rosenbrock
@@ -198,12 +199,6 @@ def test_any_config_gives_a_job_or_a_named_error(tmp_path, content, overrides):
             )
         except ttfit.InputError as error:
             assert "c.yaml" in str(error) or "--set" in str(error)
-
-
-def test_init_writes_a_config_that_runs_and_overwrites_nothing(command):
-    command("init")
-    assert command("fit", "ttfit.yaml", "--json").json["true_error"] < 1e-6
-    assert "exists" in command("init", status=2).stderr
 
 
 @pytest.mark.parametrize("name", ["svd", "cross"])

@@ -15,7 +15,8 @@ import ttfit
 from tests.test_simulators import POINTS, evaluate, stored
 from ttfit import limits
 from ttfit.app import document
-from ttfit.app.experiment import Experiment, Request
+from ttfit.app.experiment import Experiment
+from ttfit.app.request import Request
 from ttfit.evaluation import dispatch
 from ttfit.evaluation.pool import dask_executor
 from ttfit.tensor import kernels, threads

@@ -38,6 +38,12 @@ def replacing(path: str | Path, binary: bool = False) -> Iterator[IO[Any]]:
             draft.unlink()
 
 
+def write_text(path: str | Path, text: str) -> None:
+    """Replace the file with this text, in one step."""
+    with replacing(path) as stream:
+        stream.write(text)
+
+
 def read_text(path: Path, most_bytes: int, encoding: str | None = None) -> tuple[str, str]:
     """The text of a user's file, and its encoding: the one given, or else the likeliest of `ENCODINGS`."""
     import chardet

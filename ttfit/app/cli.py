@@ -7,39 +7,31 @@ import signal
 import sys
 import threading
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import ttfit
-from ttfit.app.options import (
-    Above,
-    Below,
-    Columns,
-    Config,
-    Dask,
-    Decimal,
-    DryRun,
-    Encoding,
-    Inputs,
-    Json,
-    ModelFile,
-    Out,
-    Output,
-    Quiet,
-    Set,
-    Sheet,
-    Target,
-    Workers,
-    pairs,
-)
+from ttfit.app import options
+from ttfit.app.help import CommandsInSections, OptionsInSections
+from ttfit.app.options import argument, option, pairs
+from ttfit.app.request import Request
+from ttfit.app.starters import DEFAULT, JOBS, write_starter
 from ttfit.app.terminal import say
 from ttfit.errors import InputError, PoorFitWarning, TTFitError
 
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=CommandsInSections,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    epilog="Run `ttfit COMMAND --help` for a command's options.\n\nExit status: 0 done, 1 the run failed,"
+    " 2 bad input, 3 the result was saved but misses a tolerance or an `expect`, or is a poor policy.",
 )
+command = partial(app.command, cls=OptionsInSections)
 
 
 def _show_version(asked: bool) -> None:
@@ -54,119 +46,104 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Tensor-train models of noisy, expensive functions of many variables.
-
-    Exit status: 0 done, 1 the run failed, 2 bad input, 3 a tolerance or an `expect` was missed, or a policy
-    is poor.
-    """
+    """Tensor-train models of noisy, expensive functions of many variables."""
 
 
-def _request(source: Path, out: Path | None, overrides: list[str] | None, *options: Any, **table: Any) -> Any:
-    from ttfit.app.experiment import Request
-
-    return Request(source, out, overrides or (), *options, table=table)  # type: ignore[misc]
-
-
-@app.command()
-def init(path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("ttfit.yaml")) -> None:
-    """Write a commented config to start from."""
-    from ttfit.files import replacing
-
-    path = path / "ttfit.yaml" if path.is_dir() else path
-    if path.exists():
-        raise InputError(f"{path} exists already, and was left as it is")
-    with replacing(path) as stream:
-        stream.write(
-            (Path(__file__).parent / "starter.yaml")
-            .read_text(encoding="utf-8")
-            .replace("THIS_FILE", path.name)
-        )
-    print(f"Wrote {path}. Edit it, then run: ttfit fit {path}")
-
-
-@app.command()
-def fit(
-    source: Annotated[
-        Path, typer.Argument(metavar="CONFIG|TABLE", help="A YAML config, or a CSV, text or xlsx table.")
-    ],
-    target: Target = None,
-    inputs: Inputs = None,
-    column: Columns = None,
-    groups: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN", help="Hold out together the rows that share this column's value."),
-    ] = None,
-    outliers: Annotated[
-        str | None,
-        typer.Option(metavar="keep|drop", help="Whether rare extreme values count.  [default: keep]"),
-    ] = None,
-    sheet: Sheet = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    out: Out = None,
-    overrides: Set = None,
-    workers: Workers = 1,
-    dask: Dask = None,
-    as_json: Json = False,
-    quiet: Quiet = False,
-    dry_run: DryRun = False,
+# The \b keeps Click from rewrapping the list.
+@command(help=f"Write a commented starter that runs as it is.\n\n\b\nThere is one for each job:\n{JOBS}")
+def init(
+    choice: Annotated[
+        str, argument("JOB|FILE", "A job from the list, or the name for a general config for `ttfit fit`.")
+    ] = DEFAULT,
 ) -> None:
-    """The best model that a budget buys, or that a table allows."""
+    write_starter(choice)
+
+
+@command()
+def fit(
+    source: Annotated[Path, argument("CONFIG|TABLE", "A YAML config, or a CSV, text or xlsx table.")],
+    overrides: options.Set = None,
+    outliers: Annotated[
+        str | None, option("keep|drop", "Fit all values, or leave out gross outliers.  [default: keep]")
+    ] = None,
+    target: options.Targets = None,
+    inputs: options.Inputs = None,
+    column: options.Columns = None,
+    groups: options.Groups = None,
+    sheet: options.Sheet = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    workers: options.Workers = 1,
+    dask: options.Dask = None,
+    dry_run: options.DryRun = False,
+    out: options.Out = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Fit a model to a function, a program or a table.
+
+    The points, bases, ranks and noise model are chosen automatically. A function or a program is evaluated
+    at most as often as the config's `budget` allows.
+    """
     from ttfit.app.run import run
 
-    kinds = pairs("--column", column, "batch=category")
-    table = {"target": target, "inputs": inputs, "columns": kinds, "sheet": sheet, "decimal": decimal}
-    table |= {"encoding": encoding, "groups": groups}
+    table = _table_keys(target, inputs, column, sheet, decimal, encoding) | {"groups": groups}
     if outliers is not None:
         if outliers.lower() not in ("keep", "drop"):
             raise InputError(f"--outliers must be keep or drop, not {outliers!r}")
         overrides = [*(overrides or ()), f"outliers={outliers}"]
-    raise typer.Exit(
-        run("fit", _request(source, out, overrides, workers, dask, as_json, quiet, dry_run, **table))
-    )
+    request = Request(source, out, overrides or (), as_json, quiet, workers, dask, dry_run, table)
+    raise typer.Exit(run("fit", request))
 
 
-@app.command()
+@command()
 def suggest(
-    table: Annotated[Path, typer.Argument(metavar="TABLE", help="The runs so far: CSV, text or xlsx.")],
-    target: Target = None,
-    count: Annotated[int, typer.Option(metavar="N", help="How many rows to print.")] = 1,
+    table: Annotated[Path, argument("TABLE", "The runs so far: CSV, text or xlsx.")],
+    count: Annotated[int, option("N", "How many runs to suggest.")] = 1,
     goal: Annotated[
         str | None,
-        typer.Option(help="maximize, minimize, above=NUMBER or below=NUMBER.  [default: the best model]"),
+        option(
+            "AIM",
+            "maximize or minimize; or above=NUMBER or below=NUMBER, to find where the result crosses a"
+            " limit.  [default: improve the model everywhere]",
+        ),
     ] = None,
     grid: Annotated[
-        Path | None, typer.Option(metavar="CONFIG", help="Search its grid, also beyond the measured rows.")
+        Path | None, option("CONFIG", "Search the axes of this config, also beyond the measured rows.")
     ] = None,
-    inputs: Inputs = None,
-    column: Columns = None,
-    sheet: Sheet = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    overrides: Set = None,
+    overrides: options.Set = None,
+    target: options.Target = None,
+    inputs: options.Inputs = None,
+    column: options.Columns = None,
+    sheet: options.Sheet = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
 ) -> None:
-    """Print the rows to run next, as CSV."""
-    from ttfit.app.experiment import Request
+    """Suggest the next runs of an experiment, as CSV."""
     from ttfit.app.suggest import suggest
 
-    options = {"target": target, "inputs": inputs, "columns": pairs("--column", column, "batch=category")}
-    options |= {"sheet": sheet, "decimal": decimal, "encoding": encoding}
-    suggest(Request(table, overrides=overrides or (), table=options, grid=grid), count, goal)
+    keys = _table_keys(target, inputs, column, sheet, decimal, encoding)
+    suggest(Request(table, overrides=overrides or (), table=keys, grid=grid), count, goal)
+
+
+def _table_keys(target: str | None, inputs: str | None, kinds: list[str] | None, *reading: Any) -> dict:
+    keys = {"target": target, "inputs": inputs, "columns": pairs("--column", kinds, "batch=category")}
+    return keys | dict(zip(("sheet", "decimal", "encoding"), reading))
 
 
 def _add_solver(method: str, summary: str) -> None:
-    @app.command(method, help=summary)
+    @command(method, help=summary)
     def solve(
-        config: Config,
-        out: Out = None,
-        overrides: Set = None,
-        workers: Workers = 1,
-        dask: Dask = None,
-        as_json: Json = False,
-        quiet: Quiet = False,
-        dry_run: DryRun = False,
+        config: options.Config,
+        overrides: options.Set = None,
+        workers: options.Workers = 1,
+        dask: options.Dask = None,
+        dry_run: options.DryRun = False,
+        out: options.Out = None,
+        as_json: options.Json = False,
+        quiet: options.Quiet = False,
     ) -> None:
-        request = _request(config, out, overrides, workers, dask, as_json, quiet, dry_run)
+        request = Request(config, out, overrides or (), as_json, quiet, workers, dask, dry_run)
         if method == "density":
             from ttfit.app.density import fit_density
 
@@ -176,142 +153,135 @@ def _add_solver(method: str, summary: str) -> None:
         raise typer.Exit(run(method, request))
 
 
-_add_solver("svd", "TT-SVD, for a grid small enough to hold, or a .npy array.")
-_add_solver("cross", "TT-cross, at given ranks or to a tolerance.")
-_add_solver("als", "A cross start, then least squares on random fibers.")
-_add_solver("density", "A density to draw from, given a function that returns its logarithm.")
+_add_solver("svd", "TT-SVD: compress a small grid or a .npy array.")
+_add_solver("cross", "TT-cross: interpolate a function, to a tolerance or at given ranks.")
+_add_solver("als", "The paper's method: alternating least squares on random fibers.")
+_add_solver("density", "Fit a density to a function that returns its logarithm.")
 
 
-@app.command()
+@command()
 def sample(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A density.npz.")],
-    count: Annotated[int, typer.Option(metavar="N", help="How many draws.")] = 1_000,
-    seed: Annotated[int, typer.Option(metavar="N", help="Another seed gives other draws.")] = 0,
+    file: Annotated[Path, argument("FILE", "The density.npz that `ttfit density` wrote.")],
+    count: Annotated[int, option("N", "How many samples to draw.")] = 1_000,
+    seed: Annotated[int, option("N", "The seed of the random numbers.")] = 0,
 ) -> None:
-    """Print independent draws from a density as CSV."""
+    """Draw independent samples from a fitted density, as CSV."""
     from ttfit.app.density import print_samples
 
     print_samples(file, count, seed)
 
 
-@app.command()
+@command()
 def control(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config with step and cost.")],
-    out: Out = None,
-    overrides: Set = None,
+    config: Annotated[Path, argument("CONFIG", "A YAML config; `ttfit init control` writes one.")],
+    overrides: options.Set = None,
+    out: options.Out = None,
     figure: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also draw the report's figure as .png, .pdf or .svg.")
+        Path | None, option("FILE", "Also save the report's figure as .png, .pdf or .svg.", options.RESULTS)
     ] = None,
-    as_json: Json = False,
-    quiet: Quiet = False,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
 ) -> None:
-    """A value function and a feedback policy, from dynamics and a cost."""
+    """Compute a feedback policy from dynamics and a cost."""
     from ttfit.app.control import solve_control
 
-    raise typer.Exit(solve_control(_request(config, out, overrides, 1, None, as_json, quiet), figure))
+    raise typer.Exit(solve_control(Request(config, out, overrides or (), as_json, quiet), figure))
 
 
-@app.command("eval")
+@command("eval")
 def evaluate(
-    config: Config,
-    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Score this model alone.")] = None,
+    config: options.Config,
+    model: Annotated[Path | None, option("FILE", "Test this model.  [default: all of the config's]")] = None,
     points: Annotated[
         int | None,
-        typer.Option(
-            metavar="N",
-            help="Random points; each cross gets five times as many.  [default: 200 for a simulator]",
+        option(
+            "N",
+            "The number of random test points. A second estimate, by a TT-cross of the residual, takes five"
+            " times as many.  [default: 200 for a simulator]",
         ),
     ] = None,
-    out: Out = None,
-    overrides: Set = None,
-    workers: Workers = 1,
-    dask: Dask = None,
-    as_json: Json = False,
-    quiet: Quiet = False,
-    dry_run: DryRun = False,
+    overrides: options.Set = None,
+    workers: options.Workers = 1,
+    dask: options.Dask = None,
+    dry_run: options.DryRun = False,
+    out: options.Out = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
 ) -> None:
-    """Score an experiment's saved models against its function."""
+    """Measure the error of saved models against their function."""
     from ttfit.app.scoring import score
 
-    raise typer.Exit(
-        score(_request(config, out, overrides, workers, dask, as_json, quiet, dry_run), model, points)
-    )
+    request = Request(config, out, overrides or (), as_json, quiet, workers, dask, dry_run)
+    raise typer.Exit(score(request, model, points))
 
 
-@app.command()
+@command()
 def plot(
-    folders: Annotated[
-        list[Path], typer.Argument(metavar="FOLDER...", help="Result folders; each gets a panel.")
-    ],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A .png, .pdf or .svg file.")],
+    folders: Annotated[list[Path], argument("FOLDER...", "Results folders; each gets a panel.")],
+    out: Annotated[Path, option("FILE", "The .png, .pdf or .svg file to write.")],
     x: Annotated[
-        str | None, typer.Option("--x", metavar="COLUMN", help="evaluations, fibers or seconds.")
+        str | None,
+        typer.Option("--x", metavar="COLUMN", help="The horizontal axis: evaluations, fibers or seconds."),
     ] = None,
 ) -> None:
-    """Draw error curves in one figure."""
+    """Plot how the error fell during earlier runs."""
     from ttfit.app.plots import plot_folders
 
     plot_folders(folders, out, x)
 
 
-@app.command()
+@command()
 def predict(
-    model: ModelFile,
-    table: Annotated[
-        Path, typer.Argument(metavar="TABLE", help="Rows of inputs; columns are matched by name.")
-    ],
-    sheet: Sheet = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
+    model: options.ModelFile,
+    table: Annotated[Path, argument("TABLE", "Rows of inputs. Columns are matched by name.")],
+    sheet: options.Sheet = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
 ) -> None:
-    """Print a table as CSV with prediction, std and outside added."""
+    """Add predictions and error bars to the rows of a table, as CSV.
+
+    The new columns are `prediction`, its standard error `std`, and `outside`, which is 1 where the model has
+    no data.
+    """
     from ttfit.app.predict import predict
 
     predict(model, table, sheet=sheet, decimal=decimal, encoding=encoding)
 
 
-@app.command()
+@command()
 def analyze(
-    model: ModelFile,
+    model: options.ModelFile,
+    output: Annotated[str | None, option("NAME", "Choose one of several outputs: gain, or trace[3].")] = None,
+    above: Annotated[float | None, option("LIMIT", "Add the probability of a value above LIMIT.")] = None,
+    below: Annotated[float | None, option("LIMIT", "Add the probability of a value below LIMIT.")] = None,
+    fix: options.Fix = None,
+    bound: options.Bound = None,
+    subject_to: options.SubjectTo = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where the files go.  [default: beside the model]")
+        Path | None, option("DIR", "The folder for the report.  [default: the model's]", options.RESULTS)
     ] = None,
-    fix: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="Seek extremes with this value; repeatable."),
-    ] = None,
-    bound: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=LOW:HIGH", help="Seek them in this range; repeatable.")
-    ] = None,
-    subject_to: Annotated[
-        list[str] | None,
-        typer.Option(metavar="MODEL<=LIMIT", help="Seek them where another model is <= or >= a limit."),
-    ] = None,
-    output: Output = None,
-    above: Above = None,
-    below: Below = None,
-    as_json: Json = False,
-    quiet: Quiet = False,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
 ) -> None:
-    """Moments, sensitivities and extremes, with a report."""
+    """Report a model's sensitivities, distribution and extremes.
+
+    Prints a summary, and writes analysis.json and report.html.
+    """
     from ttfit.app.analyze import analyze
+    from ttfit.app.conditions import Conditions
 
-    conditions = pairs("--fix", fix, "alloy=steel"), pairs("--bound", bound, "t=20:60"), subject_to or []
+    fixed, bounds = pairs("--fix", fix, "alloy=steel"), pairs("--bound", bound, "t=20:60")
     event = {side: limit for side, limit in (("above", above), ("below", below)) if limit is not None}
-    analyze(model, out, as_json, quiet, *conditions, output, event)
+    request = Request(model, out, as_json=as_json, quiet=quiet)
+    analyze(request, output, Conditions(fixed, bounds, subject_to or []), event)
 
 
-@app.command()
-def export(
-    store: Annotated[Path, typer.Argument(metavar="STORE", help="An evaluations.sqlite, or its folder.")],
-) -> None:
-    """Print every stored evaluation as CSV."""
-    from contextlib import closing
+@command()
+def export(store: Annotated[Path, argument("STORE", "An evaluations.sqlite, or its folder.")]) -> None:
+    """Print all stored evaluations of a simulator, as CSV."""
+    from ttfit.app.export import export
 
-    from ttfit.evaluation.store import STORE_NAME, Store
-
-    with closing(Store(store / STORE_NAME if store.is_dir() else store, create=False)) as opened:
-        opened.export(sys.stdout)
+    export(store)
 
 
 def run(arguments: list[str] | None = None) -> None:
@@ -321,12 +291,12 @@ def run(arguments: list[str] | None = None) -> None:
             warnings.simplefilter("ignore", PoorFitWarning)  # the summary says it
             app(arguments)
     except (TTFitError, MemoryError, OSError) as error:
-        say(f"ttfit: {'out of memory: ' * isinstance(error, MemoryError)}{error}")
+        say(f"ttfit: out of memory: {error}" if isinstance(error, MemoryError) else f"ttfit: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
 
 
 def _interrupt_again(ignored: Any) -> None:
-    """Python drops a Ctrl-C that lands in a destructor, as it may while numba loads."""
+    """Send a Ctrl-C again if Python dropped it because it arrived in a destructor, as while numba loads."""
     if ignored.exc_type is KeyboardInterrupt:
         threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGTERM]).start()
     else:

@@ -1,10 +1,10 @@
 """A config turned into things that run: axes, a function, its noise and its known truth."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import fields, replace
 from functools import cached_property, partial
 from itertools import chain, count
 from pathlib import Path
@@ -16,6 +16,7 @@ from ttfit import limits
 from ttfit.analysis.error import exact_error
 from ttfit.app import config as keys
 from ttfit.app.document import Document
+from ttfit.app.request import Request
 from ttfit.app.terminal import say
 from ttfit.densities.fitting import DensityFit
 from ttfit.errors import InputError
@@ -40,22 +41,6 @@ from ttfit.tensor.linalg import Array, rms
 from ttfit.tensor.seeds import generator
 
 TRUTH_POINTS = 20_000
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the command line asked for. `table` holds the options that describe a table."""
-
-    source: Path
-    out: Path | None = None
-    overrides: Sequence[str] = ()
-    workers: int = 1
-    dask: str | None = None
-    as_json: bool = False
-    quiet: bool = False
-    dry_run: bool = False
-    table: dict[str, Any] = field(default_factory=dict)
-    grid: Path | None = None  # a config whose axes replace those that the table suggests
 
 
 class Experiment:

@@ -20,6 +20,8 @@ from matplotlib.ticker import (
 
 from ttfit.app.terminal import printable, text_width, wrapped
 
+# A label is cut at a space if there is one within this many characters.
+WORD = 6
 # The least space between two tick labels, in points.
 TICK_GAP = {"x": 6.0, "y": 0.0}
 
@@ -55,12 +57,28 @@ def _cut(text: str, first_difference: int, length: int) -> str:
     if len(text) <= length:
         return text
     head, tail = length // 2, (length - 1) // 2
-    if first_difference < head - 2 or first_difference > len(text) - tail:
-        return f"{text[:head]}…{text[-tail:]}"
-    head = length // 4
-    start = max(first_difference - length // 3, head)
-    end = start + length - head - 2
-    return text[:head] + ("…" if start > head else "") + text[start:end] + ("…" if end < len(text) else "")
+    if first_difference < head - WORD or first_difference > len(text) - tail + WORD:
+        kept = [(0, head), (len(text) - tail, len(text))]
+    else:
+        head = length // 4
+        start = max(min(first_difference - length // 3, len(text) - length + head + 2), head)
+        kept = [(0, head), (start, start + length - head - 2)] if start > head else [(0, length - 1)]
+    parts = []
+    for start, end in kept:
+        # Drop the remains of a word that was cut, unless the difference is in them.
+        if start and 0 <= (space := text.find(" ", start - 1, start + WORD)) < first_difference:
+            start = space + 1
+        space = text.rfind(" ", max(end - WORD, start + 1), end + 1)
+        if end < len(text) and space > 0 and not space <= first_difference < end:
+            end = space
+        parts.append(text[start:end])
+    return "…".join([*parts, ""] if end < len(text) else parts)
+
+
+def rows_height(labels: Sequence[str]) -> float:
+    """The height in inches of a panel with these labels down its side."""
+    lines = max(label.count("\n") + 1 for label in labels)
+    return 1.0 + len(labels) * (0.15 * lines + 0.1)
 
 
 def widest(labels: Sequence[str]) -> int:
@@ -69,18 +87,17 @@ def widest(labels: Sequence[str]) -> int:
 
 
 def tick_text(values: Sequence[float]) -> list[str]:
-    """Round numbers in full, such as 0.25 or 3e-9, with no common factor or offset to look for."""
-    largest = max(map(abs, values), default=0.0)
-    evenly_spaced = len(values) > 2 and np.allclose(np.diff(values), values[1] - values[0], atol=0)
-    texts = []
-    for value in values:
-        size = largest if evenly_spaced else abs(value)
-        rounded = 0.0 if abs(value) <= 1e-12 * size else float(f"{value:.13g}")
-        if rounded == 0 or 1e-3 <= size < 1e6:
-            texts.append(f"{rounded:,.13g}" if size >= 1e4 else f"{rounded:.13g}")
-        else:
-            texts.append(np.format_float_scientific(rounded, trim="-", exp_digits=1).replace("e+", "e"))
-    return texts
+    """Each tick in full, such as 0.25 or 3e-9, with no common factor or offset to look for."""
+    # A tick at zero may be off by rounding. That needs negative ticks, which a logarithmic axis lacks.
+    step = abs(values[1] - values[0]) if len(values) > 1 and min(values) < 0 else 0.0
+    values = [0.0 if abs(value) <= 1e-9 * step else float(f"{value:.13g}") for value in values]
+    grouping = "," if max(map(abs, values), default=0) >= 1e4 else ""
+    plain = [np.format_float_positional(v, trim="-") if abs(v) < 1 else f"{v:{grouping}.13g}" for v in values]
+    scientific = [
+        np.format_float_scientific(v, trim="-", exp_digits=1).replace("e+", "e") if v else "0" for v in values
+    ]
+    longest = max(map(len, plain), default=0)
+    return plain if longest <= 7 or longest <= widest(scientific) else scientific
 
 
 class _TickFormatter(Formatter):

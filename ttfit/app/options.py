@@ -1,49 +1,79 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options of the commands, with their help."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ttfit.errors import InputError
 
-Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config; `ttfit init` writes one.")]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.npz.")]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where results go.  [default: results/<name>]")]
+COLUMNS, READING = "Columns of a table", "Reading a table"
+RUNNING, RESULTS = "Running the function", "Results"
+EXTREMES = "Limiting the search for the minimum and maximum"
+
+
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text)
+
+
+def option(metavar: str, text: str, section: str | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=section)
+
+
+def _flag(name: str, text: str, section: str) -> Any:
+    return typer.Option(name, help=text, rich_help_panel=section)
+
+
+Config = Annotated[Path, argument("CONFIG", "A YAML config; `ttfit init` writes one.")]
+ModelFile = Annotated[Path, argument("MODEL", "A model.npz, or the results folder that holds one.")]
 Set = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a config key; repeatable.")
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a config key, as in --set seed=1. Repeatable."),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON, and nothing else.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what the job needs, and evaluate nothing.")]
-Quiet = Annotated[bool, typer.Option("--quiet", help="Print only problems.")]
-Workers = Annotated[int, typer.Option(metavar="N", help="Evaluate in N local processes.")]
-Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Evaluate on this Dask scheduler.")]
-Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
-Decimal = Annotated[
-    str | None, typer.Option(metavar="MARK", help="The decimal mark, where a table leaves it open.")
-]
-Encoding = Annotated[
-    str | None, typer.Option(metavar="NAME", help="A text file's encoding, such as shift_jis or cp1250.")
-]
+
 Target = Annotated[
+    str | None, option("COLUMN", "The column of results, by its name or its number from 1.", COLUMNS)
+]
+Targets = Annotated[
     str | None,
-    typer.Option(metavar="COLUMN", help="The column to model, by name or number from 1; or several: A,B."),
+    option("COLUMN", "The column to model, by its name or its number from 1. For several: A,B.", COLUMNS),
 ]
-Inputs = Annotated[
-    str | None, typer.Option(metavar="A,B,C", help="The input columns.  [default: all others]")
-]
+Inputs = Annotated[str | None, option("A,B,C", "The input columns.  [default: all others]", COLUMNS)]
 Columns = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME=KIND", help="Treat a column as continuous, log, grid, category or ignore."),
+    option("NAME=KIND", "Treat a column as continuous, log, grid, category or ignore. Repeatable.", COLUMNS),
 ]
-Output = Annotated[
-    str | None, typer.Option(metavar="NAME", help="One of several outputs, such as gain or trace[3].")
+Groups = Annotated[
+    str | None,
+    option("COLUMN", "A column of batch labels. Cross-validation holds out each batch as a whole.", COLUMNS),
 ]
-Above = Annotated[float | None, typer.Option(metavar="LIMIT", help="Also the probability of exceeding this.")]
-Below = Annotated[float | None, typer.Option(metavar="LIMIT", help="Or that of staying below it.")]
+
+Sheet = Annotated[str | None, option("NAME", "The sheet of a workbook.", READING)]
+Decimal = Annotated[str | None, option(".|,", "The decimal mark, if the table is ambiguous.", READING)]
+Encoding = Annotated[str | None, option("NAME", "A text file's encoding, such as shift_jis.", READING)]
+
+Workers = Annotated[int, option("N", "Evaluate in N local processes.", RUNNING)]
+Dask = Annotated[str | None, option("ADDRESS", "Evaluate on the Dask cluster with this scheduler.", RUNNING)]
+DryRun = Annotated[
+    bool, _flag("--dry-run", "Only print the evaluations and memory that the job needs.", RUNNING)
+]
+
+Out = Annotated[Path | None, option("DIR", "The folder for results.  [default: results/<name>]", RESULTS)]
+Json = Annotated[bool, _flag("--json", "Print the summary as JSON, and nothing else.", RESULTS)]
+Quiet = Annotated[bool, _flag("--quiet", "Print only problems.", RESULTS)]
+
+Fix = Annotated[list[str] | None, option("NAME=VALUE", "Hold an input at this value. Repeatable.", EXTREMES)]
+Bound = Annotated[
+    list[str] | None, option("NAME=LOW:HIGH", "Keep an input within this range. Repeatable.", EXTREMES)
+]
+SubjectTo = Annotated[
+    list[str] | None,
+    option("MODEL<=LIMIT", "Keep another model below (<=) or above (>=) a limit. Repeatable.", EXTREMES),
+]
 
 
-def pairs(option: str, items: list[str] | None, example: str) -> dict[str, str]:
+def pairs(name: str, items: list[str] | None, example: str) -> dict[str, str]:
+    """The NAME=VALUE items of a repeatable option, as a dict."""
     if any("=" not in item for item in items or ()):
-        raise InputError(f"{option} needs a name and a value, such as {option} {example}")
+        raise InputError(f"{name} needs a name and a value, such as {name} {example}")
     return dict(item.rsplit("=", 1) for item in items or ())

@@ -1,4 +1,4 @@
-"""Telling ttfit's result files from a user's files of the same name, which it must leave alone."""
+"""Recognising ttfit's result files, so that a user's files of the same names are never replaced."""
 
 import json
 import re
@@ -23,6 +23,7 @@ HEAD_BYTES = 4_096
 
 
 def is_ours(path: Path) -> bool:
+    """Whether ttfit wrote this file, judged by how it begins."""
     with suppress(OSError, zipfile.BadZipFile, KeyError):
         if path.suffix == ".npz":
             with zipfile.ZipFile(path) as archive, archive.open("meta.npy") as meta:
@@ -35,13 +36,26 @@ def is_ours(path: Path) -> bool:
 
 
 def earlier_summary(folder: Path) -> dict[str, Any]:
+    """The summary.json of the last run in this folder; empty if there is none."""
     with suppress(OSError, ValueError):
         if is_ours(folder / "summary.json"):
             return json.loads((folder / "summary.json").read_bytes())
     return {}
 
 
+def model_file(path: Path) -> Path:
+    """The path itself, or if it is a results folder, the one model in it."""
+    if not path.is_dir():
+        return path
+    found = sorted(path.glob("model.npz")) or sorted(path.glob("*/model.npz"))
+    if len(found) != 1:
+        advice = f"choose one of {', '.join(map(str, found))}" if found else "it holds no model.npz"
+        raise InputError(f"{path} is a folder; {advice}")
+    return found[0]
+
+
 def require_replaceable(folder: Path, names: Iterable[str]) -> None:
+    """Refuse to go on if one of these files exists and is not ttfit's."""
     for path in (folder / name for name in names):
         if path.exists() and not is_ours(path):
             raise InputError(

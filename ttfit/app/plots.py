@@ -18,7 +18,10 @@ from ttfit.app.labels import lay_out, log_axes, shortened
 from ttfit.errors import InputError
 from ttfit.files import read_text, replacing
 
-COLOURS = {"als": "#1f5fa8", "fit": "#c8501e", "cross": "#5d8a3a", "svd": "#7a5aa6"}
+BLUE, PALE_BLUE, ORANGE = "#1f5fa8", "#a9c6e8", "#c8501e"
+# Sizes in inches: the width of a report's page, and the height of a row of panels.
+PAGE, ROW = 9.0, 2.4
+COLOURS = {"als": BLUE, "fit": ORANGE, "cross": "#5d8a3a", "svd": "#7a5aa6"}
 FORMATS = ("png", "pdf", "svg")
 _STYLE = {
     "text.parse_math": False,  # a $ in a user's name is a dollar

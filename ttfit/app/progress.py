@@ -70,17 +70,17 @@ class Progress:
 
     def _state(self) -> str:
         now, done = time.monotonic(), self._done
-        parts = [_minutes(now - self._began), self._activity]
+        parts = [self._activity]
         if self._evaluator:
             counts = self._evaluator.counts
-            parts.append(f"{done:,} done, {counts.reused:,} reused, {counts.failed:,} failed")
+            parts.append(f"{done:,} evaluations ({counts.reused:,} reused, {counts.failed:,} failed)")
             if counts.new and done < self._total:
                 left = (self._total - done) * (now - self._evaluations_began) / counts.new
                 parts.append(f"{_minutes(left)} left")
         if step := self._step:
             error = step.train_error if step.holdout_error is None else step.holdout_error
             parts.append(f"rank {step.max_rank}" + ("" if error is None else f", error {error:.3g}"))
-        return f"{self._title}: {'; '.join(filter(None, parts))}"
+        return f"{self._title} [{_minutes(now - self._began)}]: {'; '.join(filter(None, parts)) or 'working'}"
 
     def _log_line(self) -> None:
         self._logged = time.monotonic()

@@ -1,6 +1,9 @@
-"""The report: one page with its figures inside. The template escapes all text; figures are inert images."""
+"""The report on a model of one output: a page with its figures inside.
 
-from typing import Any, Literal
+The templates escape all text, and the figures are images, so users' names cannot become markup or scripts.
+"""
+
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -8,54 +11,72 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ttfit.analysis.sensitivity import curve_points, pair_effect
 from ttfit.analysis.tails import LEVELS
-from ttfit.app.labels import log_axes, shortened
-from ttfit.app.plots import COLOURS, embedded
+from ttfit.app.effects import Effects, Findings, draw_interaction
+from ttfit.app.labels import distinct_labels, log_axes, rows_height, shortened
+from ttfit.app.plots import BLUE, ORANGE, PAGE, PALE_BLUE, ROW, embedded
+from ttfit.app.terminal import cell, point_cells
 from ttfit.model.model import Model
 from ttfit.tensor.linalg import Array
 
-BLUE, ORANGE = COLOURS["als"], COLOURS["fit"]
+# The figures show at most this many variables. The table lists them all.
 SHOWN_BARS = 20
 SHOWN_EFFECTS = 12
-Findings = dict[str, Any]
+LIKELY_INPUTS = "By default, extremes are sought between the 0.1% and 99.9% quantiles of uncertain inputs."
 
 
 def report(model: Model, findings: Findings, values: Array) -> str:
-    """`values` are the model's at typical points."""
-    ranking = np.argsort(-findings["sobol"]["total"], kind="stable").tolist()
-    rows = -(-min(len(ranking), SHOWN_EFFECTS) // 3)
-
-    curve = [row for row in model.record.get("curve", ()) if row[1] or row[2]]
-    held_out, pair = model.record.get("held_out"), findings["strongest_interaction"]
+    """The page. `values` are the model's at random inputs, for the histogram."""
+    indices, names = findings["sobol"], distinct_labels(findings["names"], 44)
+    ranking = most_influential(indices["total"])
+    effects = Effects(model, findings, ranking[:SHOWN_EFFECTS])
     images = {
-        "curve": curve and embedded(_curve, 4.5, 3.3, curve, findings),
-        "held_out": held_out and held_out[0] and embedded(_held_out, 4.5, 3.3, held_out),
         "sensitivity": embedded(
-            _sensitivity, 9, 0.9 + 0.3 * min(len(ranking), SHOWN_BARS), findings, ranking[:SHOWN_BARS]
+            _sensitivity, PAGE, rows_height([names[k] for k in ranking[:SHOWN_BARS]]), indices, names
         ),
-        "effects": embedded(
-            _effects,
-            9,
-            (2.3 + 0.7 * model.axes.any_categorical) * rows,
-            model,
-            findings,
-            ranking[:SHOWN_EFFECTS],
-        ),
-        "interaction": pair and embedded(_interaction, 4.5, 3.6, model, findings),
-        "distribution": embedded(_distribution, 9, 2.4, values, findings),
-        "ranks": embedded(_ranks, 4.5, 3.6, findings),
+        "effects": embedded(effects.draw, PAGE, effects.height),
+        "distribution": embedded(_distribution, PAGE, ROW, values, findings),
+        "ranks": embedded(_ranks, PAGE, ROW + 0.6, findings),
     }
-    return rendered("report.html", images=images, ranking=ranking, **findings)
+    if curve := [row for row in model.record.get("curve", ()) if row[1] or row[2]]:
+        images["curve"] = embedded(_curve, PAGE / 2, 3.3, curve, findings)
+    if (held_out := model.record.get("held_out")) and held_out[0]:
+        images["held_out"] = embedded(_held_out, PAGE / 2, 3.3, held_out)
+    if pair := findings["strongest_interaction"]:
+        # Categories go on the vertical axis if they can, where their labels have room.
+        across, up = sorted(
+            map(findings["names"].index, pair["names"]), key=lambda k: model.axes[k].categorical
+        )
+        height = 4.0 + 3.0 * model.axes[across].categorical
+        images["interaction"] = embedded(draw_interaction, PAGE, height, model, findings, across, up)
+    categories = {
+        effect["name"]: sorted(zip(effect["mean"].tolist(), effect["x"].tolist()), reverse=True)
+        for axis, effect in zip(model.axes, findings["main_effects"])
+        if axis.categorical
+    }
+    places = [point_cells(model.axes, findings[key]["x"]) for key in ("minimum", "maximum")]
+    return rendered(
+        "report.html",
+        images=images,
+        ranking=ranking,
+        categories=categories,
+        places=places,
+        remark=LIKELY_INPUTS if model.axes.uncertain else "",
+        **findings,
+    )
 
 
 def rendered(template: str, **content: Any) -> str:
+    """A template of this package, filled in. It may use the filter `number`."""
     loader = jinja2.PackageLoader("ttfit.app", "")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters["number"] = lambda value: (
-        "–" if value is None else value if isinstance(value, str) else f"{value:.4g}"
-    )
+    environment.filters["number"] = cell
     return environment.get_template(template).render(**content)
+
+
+def most_influential(total_indices: Array) -> list[int]:
+    """The variables in falling order of their total Sobol index."""
+    return np.argsort(-total_indices, kind="stable").tolist()
 
 
 def _distribution(drawing: Figure, values: Array, findings: Findings) -> None:
@@ -63,19 +84,20 @@ def _distribution(drawing: Figure, values: Array, findings: Findings) -> None:
 
 
 def draw_distribution(panel: Axes, values: Array, quantiles: Array, name: str) -> None:
+    """A histogram of the values, with lines at the quantiles of `LEVELS`."""
     low, high = np.quantile(values, [0.001, 0.999])
     margin = 0.0 if high - low > 1e-9 * abs(high) else 1e-3 * abs(high) or 1.0  # for a constant
     counts, edges = np.histogram(values, min(60, 5 + len(values) // 20), (low - margin, high + margin))
-    panel.stairs(counts / len(values), edges, fill=True, color="#a9c6e8")
+    panel.stairs(counts / len(values), edges, fill=True, color=PALE_BLUE)
     for value, level in zip(quantiles, LEVELS):
         panel.axvline(
             value, color=BLUE, linestyle="-" if level == 0.5 else "--", linewidth=1, label=f"{level:.0%}"
         )
-    panel.set(xlabel=shortened(name), ylabel="probability of each bin")
-    panel.legend()
+    panel.set(xlabel=shortened(name, 48), ylabel="probability of each bin")
+    panel.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=len(LEVELS), borderpad=0)
 
 
-def _curve(drawing: Figure, curve: list[list[Any]], findings: Findings) -> None:
+def _curve(drawing: Figure, curve: list[list[float]], findings: Findings) -> None:
     panel = drawing.subplots()
     for column, label, colour in ((1, "held out", BLUE), (2, "true", ORANGE)):
         if points := {row[0]: row[column] for row in curve if row[column]}:
@@ -97,61 +119,29 @@ def _held_out(drawing: Figure, pairs: list[list[float]]) -> None:
     panel.set(xlabel="observed, held out", ylabel="predicted")
 
 
-def _sensitivity(drawing: Figure, findings: Findings, shown: list[int]) -> None:
-    panel, places = drawing.subplots(), range(len(shown))
-    panel.barh(places, findings["sobol"]["total"][shown], color="#a9c6e8", label="with interactions (total)")
-    panel.barh(places, findings["sobol"]["first"][shown], 0.4, color=BLUE, label="alone (first order)")
-    panel.set_yticks(places, [shortened(findings["names"][k]) for k in shown])
-    panel.set(xlabel="share of the variance", ylim=(len(shown) - 0.5, -0.5))
+def _sensitivity(drawing: Figure, indices: dict[str, Array], labels: list[str]) -> None:
+    draw_sensitivity(drawing.subplots(), indices, labels, SHOWN_BARS)
+
+
+def draw_sensitivity(panel: Axes, indices: dict[str, Array], labels: list[str], most: int) -> None:
+    """Bars for the "first" and the "total" Sobol indices of the `most` influential variables."""
+    shown = most_influential(indices["total"])[:most]
+    places = range(len(shown))
+    panel.barh(places, indices["total"][shown], color=PALE_BLUE, label="total")
+    panel.barh(places, indices["first"][shown], 0.4, color=BLUE, label="first order")
+    panel.set_yticks(places, [labels[k] for k in shown])
+    panel.set(xlabel="share of the variance", xlim=(0, None), ylim=(len(shown) - 0.5, -0.5))
     panel.grid(axis="y", visible=False)
-    drawing.legend(loc="outside upper right", ncols=2)
-
-
-def _label(panel: Axes, model: Model, k: int, which: Literal["x", "y"]) -> None:
-    axis = model.axes[k]
-    panel.set(**{f"{which}label": shortened(model.axes.names[k], 40)})
-    if axis.categorical:
-        labels = [shortened(str(level), 22 if len(axis.nodes) > 4 else 12) for level in axis.values or ()]
-        step = -(-len(labels) // 24)
-        style: dict[str, Any] = {"rotation": 90 * (which == "x" and len(labels) > 4), "fontsize": 7}
-        (panel.set_xticks if which == "x" else panel.set_yticks)(axis.nodes[::step], labels[::step], **style)
-    elif axis.scale == "log":
-        log_axes(panel, which)
-    else:
-        panel.locator_params(axis=which, nbins=4)
-
-
-def _effects(drawing: Figure, model: Model, findings: Findings, shown: list[int]) -> None:
-    panels = drawing.subplots(-(-len(shown) // 3), 3, sharey=True, squeeze=False)
-    for panel, k in zip(panels.flat, shown):
-        x = curve_points(model, k)
-        style = "o" if model.axes[k].categorical or len(x) == 1 else "-"
-        panel.plot(x, findings["main_effects"][k]["mean"], style, color=BLUE, markersize=4)
-        panel.axhline(findings["mean"], color="#999", linewidth=0.6)
-        _label(panel, model, k, "x")
-    for panel in panels[:, 0]:
-        panel.set_ylabel(shortened(findings["target"]))
-    for panel in panels.flat[len(shown) :]:
-        panel.set_visible(False)
-
-
-def _interaction(drawing: Figure, model: Model, findings: Findings) -> None:
-    first, second = map(findings["names"].index, findings["strongest_interaction"]["names"])
-    panel = drawing.subplots()
-    x, y = curve_points(model, first, 41), curve_points(model, second, 41)
-    mesh = panel.pcolormesh(x, y, pair_effect(model, first, second).T, shading="nearest", rasterized=True)
-    drawing.colorbar(mesh, label=shortened(findings["target"]))
-    panel.grid(visible=False)
-    _label(panel, model, first, "x")
-    _label(panel, model, second, "y")
+    panel.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderpad=0)
 
 
 def _ranks(drawing: Figure, findings: Findings) -> None:
     panel, order = drawing.subplots(), findings["order"]
     panel.plot(np.arange(len(order) + 1) - 0.5, findings["ranks"], "o-", color=BLUE, markersize=4)
-    if len(order) <= 24:
-        panel.set_xticks(
-            range(len(order)), [shortened(name, 12) for name in order], rotation=90 * (len(order) > 5)
-        )
+    if len(order) <= 8:
+        panel.set_xticks(range(len(order)), distinct_labels(order, 104 // len(order), 3))
+    elif len(order) <= 40:
+        panel.set_xticks(range(len(order)), distinct_labels(order, 20, 1), rotation=90)
     panel.yaxis.set_major_locator(MaxNLocator(integer=True))
-    panel.set(xlabel="variables, in the train's order", ylabel="rank between them", ylim=(0, None))
+    panel.set(xlabel="variables, in the order of the tensor train", ylabel="rank between them")
+    panel.set_ylim(0, 1.1 * max(findings["ranks"]))

@@ -1,101 +1,95 @@
 """Running one solver on an experiment, and writing its curve, summary and model."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ttfit.app.command import (
-    INTERRUPTED,
-    MISSED,
-    announce,
-    errors_in_words,
-    missed_expectations,
-    opened,
-    require_writable,
-    show_plan,
-    versions,
-)
-from ttfit.app.experiment import Experiment, Request
+from ttfit.app import command
+from ttfit.app.experiment import Experiment
 from ttfit.app.ownership import remove_ours, require_replaceable
 from ttfit.app.progress import Progress
-from ttfit.app.terminal import say
+from ttfit.app.request import Request
+from ttfit.app.terminal import cell, facts, point_cells, say
 from ttfit.errors import InputError
 from ttfit.evaluation.accounts import with_counts
-from ttfit.files import replacing, strict_json, write_csv
+from ttfit.files import replacing, strict_json, write_csv, write_text
 from ttfit.jobs import run_job
 from ttfit.model.file import load_any
 from ttfit.model.outputs import Outputs
-from ttfit.results import CURVE_COLUMNS, Fit, Step, Stop, conclude
+from ttfit.output_jobs import TableJob
+from ttfit.results import CURVE_COLUMNS, Fit, Job, Step, Stop, conclude
+
+RESULT_FILES = ("model.npz", "model.previous.npz", "curve.csv", "summary.json", "outliers.csv")
+# The terminal lists at most this many ranks, and this many columns of a table.
+LISTED = 50
 
 
 def run(method: str, request: Request) -> int:
-    """Returns the exit status."""
-    with opened(request) as experiment:
+    """Run svd, cross, als or fit, and return the exit status."""
+    with command.opened(method, request) as (experiment, progress):
         job = experiment.job(method)
         folder = experiment.folder / method
-        require_writable(folder)
-        require_replaceable(
-            folder, ["model.npz", "model.previous.npz", "curve.csv", "summary.json", "outliers.csv"]
-        )
-        if not request.quiet and experiment.table:
-            listed = [
-                f"{name}: {axis.describe()}" for name, axis in zip(experiment.domain.names, experiment.domain)
-            ]
-            say(
-                "\n  ".join(
-                    [
-                        f"modelling {experiment.table.target} on (change a kind with --column NAME=KIND)",
-                        *listed,
-                        *experiment.notes,
-                    ]
-                )
-            )
-        elif request.quiet:
-            for note in experiment.notes:
-                say(f"ttfit: {note}")
+        command.require_writable(folder)
+        require_replaceable(folder, RESULT_FILES)
+        if experiment.table:
+            _describe_table(experiment, experiment.table.target)
         if request.dry_run:
-            return show_plan(job.plan(), request)
-        best: list[Step] = []
-        history: list[Step] = []
-        with Progress(method, request.quiet) as progress:
-            progress.follow(experiment.evaluator, job.plan().evaluations)
-
-            def watch(step: Step) -> None:
-                if step.model:
-                    best[:] = [min([step, *best], key=lambda kept: kept.holdout_error or 0.0)]
-                history.append(replace(step, model=None))
-                progress.step(step)
-
-            try:
-                fit = run_job(job, experiment.evaluator, watch, experiment.true_error())
-            except KeyboardInterrupt:
-                if not best:
-                    stored = experiment.evaluator and experiment.evaluator.stored
-                    say(
-                        "ttfit: interrupted before the first model"
-                        + "; the evaluations so far are stored, so run the same command to go on"
-                        * bool(stored)
-                    )
-                    return INTERRUPTED
-                fit = conclude(
-                    best[0],
-                    history,
-                    Stop(
-                        "interrupted",
-                        "Interrupted; this is the best model so far. Run the same command to go on.",
-                    ),
-                )
-                fit = with_counts(fit, experiment.evaluator) if experiment.evaluator else fit
-    summary = _summary(method, fit, experiment)
-    _write(folder, fit, summary, experiment)
+            return command.show_plan(job.plan(), request)
+        if (fit := _solve(job, experiment, progress)) is None:
+            return command.INTERRUPTED
+        summary = _summary(method, fit, experiment)
+        _write(folder, fit, summary, experiment)
+    # Without the summary in words, nothing else would say that a model is poor.
     complaints = [fit.stop] if fit.missed or ((request.as_json or request.quiet) and fit.poor) else []
-    announce(request, summary, _in_words(summary, folder, experiment), complaints)
+    command.announce(request, summary, _in_words(summary, folder, experiment), complaints)
     if fit.reason == "interrupted":
-        return INTERRUPTED
-    return MISSED if fit.missed or summary["missed_expectations"] else 0
+        return command.INTERRUPTED
+    return command.MISSED if fit.missed or summary["missed_expectations"] else 0
+
+
+def _describe_table(experiment: Experiment, target: str) -> None:
+    """Say how the columns were understood. The notes are printed even with --quiet."""
+    if experiment.request.quiet:
+        for note in experiment.notes:
+            say(f"ttfit: {note}")
+        return
+    inputs = [f"{name}: {axis.describe()}" for name, axis in zip(experiment.domain.names, experiment.domain)]
+    if len(inputs) > LISTED and not experiment.request.dry_run:
+        inputs[LISTED:] = [f"and {len(inputs) - LISTED:,} more; --dry-run lists them all"]
+    heading = f"modelling {target} on these inputs (to change one, give --column NAME=KIND):"
+    say("\n  ".join([heading, *inputs, *experiment.notes]))
+
+
+def _solve(job: Job | TableJob, experiment: Experiment, progress: Progress) -> Fit | None:
+    """The job's result. After Ctrl-C, the best model so far, or None if there is none yet."""
+    evaluator = experiment.evaluator
+    best: Step | None = None
+    history: list[Step] = []
+
+    def watch(step: Step) -> None:
+        nonlocal best
+        if step.model and (best is None or (step.holdout_error or 0.0) <= (best.holdout_error or 0.0)):
+            best = step
+        history.append(replace(step, model=None))
+        progress.step(step)
+
+    progress.follow(evaluator, job.plan().evaluations)
+    try:
+        return run_job(job, evaluator, watch, experiment.true_error())
+    except KeyboardInterrupt:
+        if best is None:
+            command.say_interrupted("model", evaluator)
+            return None
+        stop = Stop(
+            "interrupted", "Interrupted; this is the best model so far. Run the same command to go on."
+        )
+        fit = conclude(best, history, stop)
+        return with_counts(fit, evaluator) if evaluator else fit
 
 
 def _summary(method: str, fit: Fit, experiment: Experiment) -> dict[str, Any]:
+    """The content of summary.json."""
     evaluator, record = experiment.evaluator, fit.model.record
     several = fit.model if isinstance(fit.model, Outputs) else None
     summary = {
@@ -121,17 +115,17 @@ def _summary(method: str, fit: Fit, experiment: Experiment) -> dict[str, Any]:
         "notes": experiment.notes + (evaluator.notes if evaluator else []),
     }
     return summary | {
-        "missed_expectations": missed_expectations(experiment.config.expect, summary),
+        "missed_expectations": command.missed_expectations(experiment.config.expect, summary),
         "axes": [
             {**axis.as_dict(), "name": name} for name, axis in zip(experiment.domain.names, experiment.domain)
         ],
         "config": experiment.resolved(),
-        "versions": versions(),
+        "versions": command.versions(),
     }
 
 
 def _errors(model: Outputs) -> dict[str, Any]:
-    """By the label of each real output."""
+    """The errors of each real output, by its label."""
     errors = model.record["errors"]
     return {label: dict(zip(errors, row)) for label, *row in zip(model.layout.labels, *errors.values())}
 
@@ -139,7 +133,7 @@ def _errors(model: Outputs) -> dict[str, Any]:
 def _write(folder: Path, fit: Fit, summary: dict[str, Any], experiment: Experiment) -> None:
     model, path = fit.model, folder / "model.npz"
     if fit.reason == "interrupted" and _holds_finished_model(path):
-        # A finished model is worth more than the part of a run that would replace it.
+        # Do not lose a finished model to the result of an unfinished run.
         with replacing(folder / "model.previous.npz", binary=True) as stream:
             stream.write(path.read_bytes())
     model.noted(experiment.record).save(path)
@@ -150,8 +144,7 @@ def _write(folder: Path, fit: Fit, summary: dict[str, Any], experiment: Experime
     if len(fit.outliers):
         with replacing(folder / "outliers.csv") as stream:
             write_csv(stream, model.axes.names, fit.outliers.tolist())
-    with replacing(folder / "summary.json") as stream:
-        stream.write(strict_json(summary))
+    write_text(folder / "summary.json", strict_json(summary))
 
 
 def _holds_finished_model(path: Path) -> bool:
@@ -162,30 +155,33 @@ def _holds_finished_model(path: Path) -> bool:
 
 
 def _in_words(summary: dict[str, Any], folder: Path, experiment: Experiment) -> str:
-    evaluator, counts = experiment.evaluator, f"{summary['evaluations']:,}"
+    evaluator, ranks = experiment.evaluator, summary["ranks"]
+    rows = {}
     if evaluator:
-        counts += (
-            " ({new_evaluations:,} new, {reused_evaluations:,} reused, {failed_evaluations:,} failed)".format(
-                **summary
-            )
+        rows["evaluations"] = (
+            "{evaluations:,} ({new_evaluations:,} new, {reused_evaluations:,} reused,"
+            " {failed_evaluations:,} failed)".format(**summary)
         )
-    rows = {"evaluations" if evaluator else "rows": counts, "ranks": " ".join(map(str, summary["ranks"]))}
+    else:
+        rows["rows"] = f"{summary['evaluations']:,}"
     if summary["calls"] != summary["new_evaluations"]:
-        rows["calls"] = f"{summary['calls']:,}, with retries and checks of the store"
-    for key in ("train_error", "holdout_error", "true_error", "noise"):
-        if summary[key] is not None and not summary["outputs"]:
-            rows[key.replace("_", " ")] = f"{summary[key]:.4g}"
+        rows["calls"] = f"{summary['calls']:,}, including retries and checks of stored values"
+    rows["ranks"] = " ".join(map(str, ranks)) if len(ranks) <= LISTED else f"up to {max(ranks)}"
     if summary["outputs"]:
         errors = {label: row["holdout_error"] for label, row in summary["outputs"].items()}
-        rows["holdout error"] = errors_in_words(errors).replace("\n", "\n" + " " * 15)
+        rows["holdout error"] = command.errors_in_words(errors)
+    else:
+        for key in ("train_error", "holdout_error", "true_error", "noise"):
+            if summary[key] is not None:
+                rows[key.replace("_", " ")] = cell(summary[key])
     if best := summary["best"]:
         rows["best"] = "{value:.6g} ± {std:.2g}".format(**best)
         rows["best at"] = ", ".join(
-            f"{name} = {x if isinstance(x, str) else f'{x:.5g}'}" for name, x in best["x"].items()
+            map("{} = {}".format, best["x"], point_cells(experiment.domain, best["x"]))
         )
     if summary["command"] == "cross" and summary["integral"]:
         rows["integral"] = "{value:.10g} ± {standard_error:.2g}".format(**summary["integral"])
-    if evaluator and (summary["failed_evaluations"] or (summary["outputs"] and evaluator.last_error)):
-        rows["last failure"] = (evaluator.last_error or "").replace("\n", "\n" + " " * 15)
+    if evaluator and evaluator.last_error and (summary["failed_evaluations"] or summary["outputs"]):
+        rows["last failure"] = evaluator.last_error
     rows |= {"stop": summary["stop"], "saved in": str(folder)}
-    return "\n".join(f"{name:<14} {text}" for name, text in rows.items())
+    return f"{facts(rows)}\n\nFor a report, run: ttfit analyze {shlex.quote(str(folder / 'model.npz'))}"

@@ -1,4 +1,4 @@
-"""`ttfit eval`: an experiment's saved models against its function, by the paper's three measures."""
+"""`ttfit eval`: the errors of an experiment's saved models, by the paper's three measures."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -8,21 +8,14 @@ import numpy as np
 
 from ttfit import limits
 from ttfit.analysis.error import error_by_cross
-from ttfit.app.command import (
-    MISSED,
-    announce,
-    errors_in_words,
-    missed_expectations,
-    opened,
-    require_writable,
-    show_plan,
-)
-from ttfit.app.experiment import Experiment, Request
-from ttfit.app.ownership import require_replaceable
-from ttfit.app.progress import Progress
+from ttfit.app import command
+from ttfit.app.experiment import Experiment
+from ttfit.app.ownership import model_file, require_replaceable
+from ttfit.app.request import Request
+from ttfit.app.terminal import cell, table
 from ttfit.errors import InputError, TTFitError
 from ttfit.estimate import sampled_error
-from ttfit.files import replacing, strict_json
+from ttfit.files import strict_json, write_text
 from ttfit.model.file import load_any
 from ttfit.model.model import Model
 from ttfit.model.outputs import Outputs
@@ -31,80 +24,76 @@ from ttfit.tensor.linalg import Array, rms
 from ttfit.tensor.seeds import generator
 
 METHODS = ("svd", "cross", "als", "fit")
-# Random points, and the budget of each residual's cross: for a built-in or an array, and for a simulator.
+# The number of random points, and the budget for the cross of each model's residual. CHEAP is for a built-in
+# or an array, and COSTLY for the user's simulator.
 CHEAP, COSTLY = (20_000, 600_000), (200, 1_000)
 # The fields of `expect` that describe a model rather than a run.
-GATES = ("true_error", "holdout_error", "max_rank")
+MODEL_FIELDS = ("true_error", "holdout_error", "max_rank")
+TITLES = {
+    "max_rank": "largest rank",
+    "table_error": "error on the table",
+    "sampled_error": "error at random points (ε_P)",
+    "standard_error": "  its standard error",
+    "cross_error": "error by a cross (ε_TTD)",
+    "cross_unexplained": "  share that the cross misses",
+    "exact_error": "exact error (φ)",
+    "holdout_error": "ε_P with the added noise",
+}
+Scores = dict[str, dict[str, Any]]
 
 
-def score(request: Request, model_file: Path | None, points: int | None) -> int:
-    with opened(request) as experiment:
-        if experiment.table and not model_file:
-            experiment.choose_folder(experiment.table.target)
-        files = (
-            {model_file.stem: model_file}
-            if model_file
-            else {m: experiment.folder / m / "model.npz" for m in METHODS}
-        )
-        models = {name: load_any(path) for name, path in files.items() if model_file or path.is_file()}
-        if not models:
-            raise InputError(
-                f"{experiment.folder} holds no model; run svd, cross, als or fit first, or give --model"
-            )
-        require_writable(experiment.folder / "eval")
-        require_replaceable(experiment.folder / "eval", ["summary.json"])
-        evaluator = experiment.evaluator
+def score(request: Request, chosen: Path | None, points: int | None) -> int:
+    """Score the `chosen` model, or else all of the experiment's, and return the exit status."""
+    with command.opened("eval", request) as (experiment, progress):
+        files = _model_files(experiment, chosen)
+        models = {name: load_any(path) for name, path in files.items()}
+        folder, evaluator, expect = experiment.folder / "eval", experiment.evaluator, experiment.config.expect
+        command.require_writable(folder)
+        require_replaceable(folder, ["summary.json"])
         count, budget = _allowance(experiment, points, len(models))
         plan = Plan(count + budget * len(models) if evaluator else 0, 2e8 + 200.0 * budget, exact=False)
         if request.dry_run:
-            return show_plan(plan, request)
+            return command.show_plan(plan, request)
+        progress.follow(evaluator, plan.evaluations)
         if evaluator is None:
             scores = {name: _on_table(model, experiment) for name, model in models.items()}
         else:
             places = {name: _places(model, files[name], experiment) for name, model in models.items()}
             if experiment.simulated and points is None:
                 evaluator.most_calls = experiment.config.budget or evaluator.most_calls
-            with Progress("eval", request.quiet) as progress, evaluator:
-                progress.follow(evaluator, plan.evaluations)
-                samples: dict[bytes, Array] = {}
+            samples: dict[bytes, Array] = {}
+            with evaluator:
                 scores = {
                     name: _on_outputs(model, places[name], experiment, count)
                     if isinstance(model, Outputs)
                     else _on_function(model, places[name], experiment, samples, count, budget)
                     for name, model in models.items()
                 }
-    # The config's bounds were set for one method, so they are held only against a model named outright.
-    gates = {key: bound for key, bound in experiment.config.expect.items() if model_file and key in GATES}
+    # The config's bounds were set for one method, so they apply only to a model that --model names.
+    bounds = {key: bound for key, bound in expect.items() if chosen and key in MODEL_FIELDS}
     first = next(iter(scores.values()))
-    missed = missed_expectations(gates, {"holdout_error": first.get("table_error"), **first})
-    counts = (
-        {
-            "calls": evaluator.counts.calls,
-            "new_evaluations": evaluator.counts.new,
-            "failed_evaluations": evaluator.counts.failed,
-        }
-        if evaluator
-        else {}
-    )
-    summary = {
-        "command": "eval",
-        "models": scores,
-        **counts,
-        "missed_expectations": missed,
-        "config": experiment.resolved(),
-    }
-    with replacing(experiment.folder / "eval" / "summary.json") as stream:
-        stream.write(strict_json(summary))
-    cost = (
-        "\n{new_evaluations:,} new evaluations, of which {failed_evaluations:,} failed".format(**counts)
-        if counts
-        else ""
-    )
-    unchecked = ["expect was not checked; give --model for that"] * bool(
-        experiment.config.expect and not model_file
-    )
-    announce(request, summary, _in_words(scores) + cost, unchecked)
-    return MISSED if missed else 0
+    missed = command.missed_expectations(bounds, {"holdout_error": first.get("table_error"), **first})
+    counts = command.evaluation_counts(evaluator) if evaluator else {}
+    summary = {"command": "eval", "models": scores, **counts}
+    summary |= {"missed_expectations": missed, "config": experiment.resolved()}
+    write_text(folder / "summary.json", strict_json(summary))
+    complaints = ["expect was not checked; to check it, name a model with --model"]
+    command.announce(request, summary, _in_words(scores, counts), complaints if expect and not chosen else [])
+    return command.MISSED if missed else 0
+
+
+def _model_files(experiment: Experiment, chosen: Path | None) -> dict[str, Path]:
+    """The files to score, by the name that heads their column."""
+    if chosen:
+        return {chosen.stem: model_file(chosen)}
+    if experiment.table:
+        experiment.choose_folder(experiment.table.target)
+    files = {name: path for name in METHODS if (path := experiment.folder / name / "model.npz").is_file()}
+    if not files:
+        raise InputError(
+            f"{experiment.folder} holds no model; run svd, cross, als or fit first, or give --model"
+        )
+    return files
 
 
 def _allowance(experiment: Experiment, points: int | None, models: int) -> tuple[int, int]:
@@ -120,7 +109,7 @@ def _allowance(experiment: Experiment, points: int | None, models: int) -> tuple
 
 
 def _places(model: Model | Outputs, file: Path, experiment: Experiment) -> list[int]:
-    """For each axis of the config, the model's: by name, or else by position. It may lack some categories."""
+    """For each axis of the config, its position in the model, which may lack some of the categories."""
     domain, own = experiment.domain, model.axes
     by_name = sorted(own.names) == sorted(domain.names)
     places = [own.names.index(name) for name in domain.names] if by_name else list(range(len(own)))
@@ -142,7 +131,7 @@ def _on_function(
     count: int,
     budget: int,
 ) -> dict[str, Any]:
-    """`samples` keeps the function's values at random points, which models on the same axes share."""
+    """The scores of one model. `samples` caches the function's values for other models on the same axes."""
     evaluator = experiment.evaluator
     assert evaluator is not None
 
@@ -184,7 +173,7 @@ def _on_outputs(model: Outputs, places: list[int], experiment: Experiment, count
 
 
 def _by_output(model: Outputs, residuals: Array, key: str) -> dict[str, Any]:
-    """Each real output's error, and under `key` the largest."""
+    """The error of each real output, and under `key` the largest of them."""
     errors = [sampled_error(column).value for column in residuals.T]
     return {
         "max_rank": max(model.ranks),
@@ -208,27 +197,23 @@ def _on_table(model: Model | Outputs, experiment: Experiment) -> dict[str, Any]:
     return {"max_rank": max(model.ranks), "table_error": error}
 
 
-def _in_words(scores: dict[str, dict[str, Any]]) -> str:
-    titles = {
-        "max_rank": "largest rank",
-        "table_error": "error on the table",
-        "sampled_error": "ε_P, at random points",
-        "standard_error": "  its standard error",
-        "cross_error": "ε_TTD, by cross",
-        "cross_unexplained": "  share of it unseen",
-        "exact_error": "φ, exact",
-        "holdout_error": "ε_P with added noise",
-    }
-    lines = [f"{'':<24}" + "".join(f"{name:>12}" for name in scores)]
-    for key, title in titles.items():
-        values = [row.get(key) for row in scores.values()]
-        repeats = key == "holdout_error" and values == [row.get("sampled_error") for row in scores.values()]
-        if any(value is not None for value in values) and not repeats:
-            lines.append(
-                f"{title:<24}"
-                + "".join(f"{'-' if value is None else format(value, '.4g'):>12}" for value in values)
-            )
+def _in_words(scores: Scores, counts: dict[str, int]) -> str:
+    columns = {key: [row.get(key) for row in scores.values()] for key in TITLES}
+    if columns["holdout_error"] == columns["sampled_error"]:  # the config adds no noise
+        del columns["holdout_error"]
+    rows = [
+        [TITLES[key], *map(cell, values)]
+        for key, values in columns.items()
+        if any(value is not None for value in values)
+    ]
+    parts = [table([["", *scores], *rows], "<" + ">" * len(scores))]
     for name, row in scores.items():
         if "outputs" in row:
-            lines += ["", f"That of {name} is the largest of these:", errors_in_words(row["outputs"])]
-    return "\n".join(lines)
+            parts.append(
+                f"The error of {name} is the largest of these:\n{command.errors_in_words(row['outputs'])}"
+            )
+    if counts:
+        parts.append(
+            "{new_evaluations:,} new evaluations, of which {failed_evaluations:,} failed".format(**counts)
+        )
+    return "\n\n".join(parts)

@@ -1,9 +1,14 @@
 """Text for the terminal: users' text made harmless, and tables whose columns line up."""
 
+import math
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ttfit.model.domain import Domain
 
 GAP = "  "
 # A column of text is not wrapped to fewer characters than this.
@@ -43,6 +48,39 @@ def wrapped(text: str, width: int) -> list[str]:
     return lines
 
 
+def cell(value: Any, digits: int = 4, spread: float = 0.0) -> str:
+    """A number to so many significant digits, a category as it is, or a dash for an unknown value.
+
+    A number that is much larger than `spread` gets more digits, so that differences of that size show.
+    """
+    if isinstance(value, str):
+        return value or "(empty)"
+    if value is None or math.isnan(value):
+        return "–"
+    if 0 < spread < abs(value) < math.inf:
+        digits = max(digits, math.ceil(min(math.log10(abs(value) / spread), 12)) + 2)
+    if 1 <= abs(value) < 1e7:  # 123456 is easier to read than 1.235e+05
+        digits = max(digits, len(f"{abs(value):.0f}"))
+    return f"{value:.{digits}g}"
+
+
+def point_cells(axes: "Domain", point: Mapping[str, Any]) -> list[str]:
+    """The coordinates of a point, each with enough digits to place it on its axis."""
+    return [
+        cell(point[name], 5, 0.0 if axis.categorical else axis.bounds[1] - axis.bounds[0])
+        for name, axis in zip(axes.names, axes)
+    ]
+
+
+def paragraph(text: str) -> str:
+    """The text, wrapped if it goes to a terminal."""
+    return "\n".join(wrapped(printable(text), _room()))
+
+
+def _room() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+
+
 def facts(rows: Mapping[str, object]) -> str:
     """Names and their values, in two columns."""
     return table([[name, str(value)] for name, value in rows.items()], "<<")
@@ -54,9 +92,9 @@ def table(rows: Sequence[Sequence[str]], alignments: str) -> str:
     In a terminal that is too narrow, text is wrapped, and columns that still do not fit continue in a second
     table. Output to a file or a pipe keeps each row on one line.
     """
-    cells = [[printable(cell).replace("\t", " ") for cell in row] for row in rows]
+    cells = [[printable(text).replace("\t", " ") for text in row] for row in rows]
     widths = [max(map(text_width, "\n".join(column).split("\n"))) for column in zip(*cells)]
-    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    room = _room()
     texts = [k for k, alignment in enumerate(alignments) if alignment == "<"]
 
     def needed(columns: Sequence[int]) -> int:
