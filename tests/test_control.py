@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import scipy.integrate
+import scipy.interpolate
 import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -51,6 +52,37 @@ def test_a_linear_plant_has_riccatis_value(noise, discount, error):
     assert solution.cost == pytest.approx(
         value(plants.uniform(problem, 10_000)).mean(), abs=5 * solution.cost_error
     )
+
+
+def test_the_cost_has_a_true_standard_error():
+    problem, value = plants.chain(4)
+    # A quadratic form's mean over the box is a third of its trace.
+    found = [ttfit.control(**problem, seed=seed) for seed in range(8)]
+    scores = [(own.cost - value(np.eye(4)).sum() / 3) / own.cost_error for own in found]
+    assert 0.4 < rms(np.array(scores)) < 2 and found[0].cost_error < 0.01 * found[0].cost
+
+
+@pytest.mark.parametrize("horizon", [None, 7])
+def test_the_regulators_trains_agree_with_its_matrices(horizon, tmp_path):
+    problem = plants.chain(4)[0]
+    solution, x = ttfit.control(**problem, horizon=horizon), 12 * plants.uniform(problem, 50)
+    solution.save(tmp_path)
+    t = np.arange(50) % (horizon or 1)
+    assert ttfit.Policy.load(tmp_path)(x, t) == pytest.approx(solution.policy(x, t), abs=1e-8)
+    points = np.c_[x, t] if horizon else x
+    assert solution.value.model(points, outside="clip") == pytest.approx(solution.value(x, t))
+
+
+def test_the_interpolation_error_of_a_quadratic_is_known():
+    rng, nodes = np.random.default_rng(0), [np.linspace(-1, 1, 9) ** 3, np.linspace(-1, 1, 7)]
+    own, x = grid.Grid(None, nodes), rng.uniform(-0.4, 0.4, (50, 2))
+
+    def quadratic(x):
+        return (x[..., 0] + 2 * x[..., 1]) ** 2
+
+    table = quadratic(own.points)
+    linear = scipy.interpolate.interpn(nodes, table.reshape(9, 7), x)
+    assert own.interpolation_error(table, own.places(x)) == pytest.approx(linear - quadratic(x))
 
 
 @settings(max_examples=10)

@@ -12,7 +12,8 @@ from scipy import integrate, stats
 import ttfit
 from benchmarks import problems
 from tests.conftest import Counting, cube
-from ttfit.densities.exploring import effective_share
+from ttfit.densities.exploring import Cloud, effective_share
+from ttfit.model.domain import Domain
 
 COVARIANCE = 0.04 * np.array([[1, 0.6, -0.3], [0.6, 1, 0.2], [-0.3, 0.2, 1]])
 NORMAL = stats.multivariate_normal([0.5, -1, 2], COVARIANCE)
@@ -138,3 +139,28 @@ def test_the_commands(command, write):
     assert header == ["<i>", "kind"] and len(rows) == 4_000
     assert np.mean([float(x) for x, kind in rows if kind == "'=b"]) == pytest.approx(1, abs=0.1)
     assert "holds a density" in command("analyze", "results/c/density/density.npz", status=2).stderr
+
+
+def test_a_skewed_density_in_a_wide_box_is_resolved():
+    def log_p(x):
+        return stats.lognorm(1).logpdf(x).sum(1)
+
+    density = ttfit.density(log_p, [(0, 300)] * 3, seed=3)
+    assert true_share(density, log_p) > 0.95 and abs(density.log_normalizer) < 0.01
+
+
+def test_only_a_valley_makes_a_distant_point_another_mode():
+    ridge = stats.multivariate_normal([0, 0], [[1, 0.99], [0.99, 1]])
+    other = stats.multivariate_normal([4, -4], 0.01)
+
+    def log_p(x):
+        return np.logaddexp(ridge.logpdf(x), other.logpdf(x))
+
+    draws, points = ridge.rvs(500, random_state=0), np.array([[5.0, 5], [4, -4]])
+    found = Cloud(draws, log_p(draws)).separated(points, log_p(points), log_p, Domain([(-9, 9)] * 2))
+    assert found.tolist() == [False, True]
+
+
+def test_more_nodes_than_evaluations_are_refused():
+    with pytest.raises(ttfit.InputError, match="make axes with many nodes continuous"):
+        ttfit.density(lambda x: -(x**2).sum(1), cube(2, 100_000), budget=2_000)

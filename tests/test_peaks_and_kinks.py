@@ -186,3 +186,22 @@ def test_a_threshold_crossed_only_in_a_corner_is_not_overlooked(seed):
         return x @ [1, -2, 1, 3] + 5 * np.maximum(x @ [1, -1, 1, 1] - 3.2, 0)
 
     assert ttfit.cross(function, cube(4), rtol=1e-8, budget=5_000, seed=seed).missed
+
+
+def test_noise_on_continuous_axes_is_averaged_out():
+    def function(x):
+        return (x**2).sum(1) + x[:, 0] * x[:, -1]
+
+    counted = Counting(noisy(function, gaussian=0.1))
+    fit = ttfit.cross(counted, cube(5), budget=2_000)
+    assert fit.reason == "noise" and len(counted.points) == fit.evaluations <= 2_000
+    assert fresh_error(fit, function) < 0.04
+    assert fit.holdout_error == pytest.approx(0.1, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("function", "integral"), [(lambda x: (x**-0.5).prod(1), 4), (lambda x: np.log(x).sum(1) ** 2, 6)]
+)
+def test_the_standard_error_allows_for_a_singularity(function, integral):
+    value, standard_error = ttfit.cross(function, [(0, 1)] * 2, budget=10_000, seed=2).integral
+    assert abs(value - integral) < 3 * standard_error < 1e-3

@@ -99,9 +99,14 @@ def _solver(method: str, meter: Meter, domain: Domain, settings: Settings, evalu
     if method == "svd":
         return Svd(tensor, rng, settings.ranks, tolerance)
     start = None if settings.start is None else as_model(settings.start)
-    return CrossJob(
-        Cross(tensor, rng, settings.ranks, tolerance, checked_pivots(domain, settings.pivots), start)
-    )
+
+    def regression(points: Array, values: Array) -> Model:
+        *_, last = DataFit(domain, points, values, None, rng, Tolerance()).steps()
+        assert last.model is not None
+        return last.model
+
+    cross = Cross(tensor, rng, settings.ranks, tolerance, checked_pivots(domain, settings.pivots), start)
+    return CrossJob(cross, regression)
 
 
 def make_density_job(log_density: Function, domain: Domain, settings: Settings) -> DensityFit:

@@ -13,7 +13,8 @@ from ttfit.app.document import Document
 from ttfit.app.experiment import Request
 from ttfit.app.ownership import remove_ours, require_replaceable
 from ttfit.app.plots import figure_format
-from ttfit.app.terminal import say
+from ttfit.app.progress import Progress
+from ttfit.app.terminal import facts, say
 from ttfit.bellman.feedback import policy_file
 from ttfit.bellman.solution import VALUE_FILE, Iteration, Solution
 from ttfit.bellman.solver import Solver
@@ -37,7 +38,7 @@ def solve_control(request: Request, figure: Path | None) -> int:
     if figure:
         figure_format(figure, "--figure")
     # The user's functions run in their config's folder, as simulators do.
-    with chdir(home), document.blaming("step"):
+    with chdir(home), document.blaming("step"), Progress("control", request.quiet):
         config, problem = control_problem(document, home)
         solver = Solver(problem, config.budget, config.seed)
         try:
@@ -67,13 +68,9 @@ def solve_control(request: Request, figure: Path | None) -> int:
 
 
 def _show(iteration: Iteration) -> None:
-    say(
-        "control: {method}: cost {cost:.5g} (baseline {baseline_cost:.5g}), residual {residual:.2g}".format(
-            **asdict(iteration)
-        )
-        + (f", {iteration.failed:.1%} of runs fail" if iteration.failed else "")
-        + ("" if iteration.kept else "; not kept")
-    )
+    failures = f", {iteration.failed:.1%} of runs fail" if iteration.failed else ""
+    outcome = "best so far" if iteration.kept else "discarded"
+    say(f"control: {iteration.method}: cost {iteration.cost:.5g} in trial runs{failures}; {outcome}")
 
 
 def _write(folder: Path, solution: Solution, summary: dict[str, Any], title: str) -> None:
@@ -89,14 +86,18 @@ def _write(folder: Path, solution: Solution, summary: dict[str, Any], title: str
 
 
 def _in_words(solution: Solution, folder: Path) -> str:
-    rows = {
-        "policy": solution.method,
-        "cost": f"{solution.cost:.6g}" + (f" ± {solution.cost_error:.2g}" if solution.cost_error > 0 else ""),
-        "baseline": f"{solution.baseline_cost:.6g} ({solution.baseline})",
-        "residual": f"{solution.residual:.3g}",
-        "value error": f"{100 * solution.value_error:.2g}% of the cost achieved",
-        "evaluations": f"{solution.evaluations:,}",
-        "stop": solution.stop,
-        "saved in": folder,
-    }
-    return "\n".join(f"{name:<14} {text}" for name, text in rows.items())
+    error = f" ± {solution.cost_error:.2g}" if solution.cost_error > 0 else ""
+    starts = "new random starts" if solution.plant.starts is None else "the given starts"
+    return facts(
+        {
+            "policy": solution.method,
+            "mean cost": f"{solution.cost:.6g}{error}, from {starts}",
+            "baseline cost": f"{solution.baseline_cost:.6g}, with a {solution.baseline} from the same starts",
+            "value error": f"{100 * solution.value_error:.2g}% of the simulated cost",
+            "Bellman residual": f"{solution.residual:.3g}",
+            "evaluations": f"{solution.evaluations:,}",
+            "stop": solution.stop,
+            "report": folder / "report.html",
+            "to use the policy": f"ttfit predict {folder / POLICY_FILES[0]} STATES.csv",
+        }
+    )

@@ -1,10 +1,9 @@
-"""The value function and the policy: models of the state, packed so that a call on one state is quick.
+"""The value function and the policy, as models of the state.
 
 With a finite horizon each model has one more variable, the last: the number of steps taken so far.
 """
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +18,9 @@ from ttfit.tensor.linalg import Array
 
 TIME = "step"
 
+Formula = Callable[[Array, int], Array]
+"""From states (m, d) and the number of steps taken to outputs (m, n)."""
+
 
 def model_axes(states: Domain, bounds: Array, horizon: int | None) -> Domain:
     """The axes of models that reach to `bounds` (2, d), beyond the states' own ranges."""
@@ -29,40 +31,46 @@ def model_axes(states: Domain, bounds: Array, horizon: int | None) -> Domain:
     return Domain([*axes, Axis(range=(0, max(horizon - 1, 1)), name=TIME)] if horizon else axes)
 
 
-class _StateFunction:
-    """Several models of the state. Beyond the ends of their axes they are constant."""
+def with_time(x: Array, t: Any, horizon: int | None) -> Array:
+    """The arguments of the models at states x (m, d) after t steps."""
+    return np.column_stack([x, np.broadcast_to(t, len(x))]) if horizon else x
 
-    def __init__(self, models: Sequence[Model], states: Domain, horizon: int | None) -> None:
-        self.models, self.states, self.horizon = tuple(models), states, horizon
+
+def _by_steps(formula: Formula, x: Array, t: Any, steps: int) -> Array:
+    """The formula's outputs, where `t` may differ from row to row. Like the models, it clips `t`."""
+    if not np.ndim(t):
+        return formula(x, min(round(float(t)), steps - 1))
+    times, out = np.broadcast_to(t, len(x)), formula(x, 0)
+    for time in np.unique(times):
+        out[times == time] = _by_steps(formula, x[times == time], time, steps)
+    return out
+
+
+class _StateFunction:
+    """Several models of the state. Beyond the ends of their axes they are constant.
+
+    A `formula` gives the same outputs as the models with less work, as the regulator's matrices do.
+    """
+
+    def __init__(
+        self, models: Sequence[Model], states: Domain, horizon: int | None, formula: Formula | None = None
+    ) -> None:
+        self.models, self.states, self.horizon, self._formula = tuple(models), states, horizon, formula
+        self._bounds = np.array([axis.bounds for axis in self.models[0].axes]).T[:, : len(states)]
 
     @property
     def max_rank(self) -> int:
         """The largest rank of any of the trains."""
         return max(max(model.ranks) for model in self.models)
 
-    @cached_property
-    def _packed(self) -> tuple[Array, Array, Array, Array, int]:
-        """The arguments of `kernels.trains_at`."""
-        layout, breaks, tables, first, start = [], [], [], 0, 0
-        for model in self.models:
-            for k, pieces in zip(model.order, model.pieces):
-                layout.append((k, *pieces.table.shape, first, start))
-                breaks.append(model.axes[k].from_unit(pieces.breaks))
-                tables.append(pieces.table.transpose(3, 2, 0, 1).ravel())
-                first, start = first + len(breaks[-1]), start + len(tables[-1])
-        periods = [np.ptp(axis.bounds) if axis.periodic else 0.0 for axis in self.models[0].axes]
-        cores = np.array(layout).reshape(len(self.models), len(periods), -1)
-        return np.array(periods), cores, np.concatenate(breaks), np.concatenate(tables), self.max_rank
-
     def _outputs(self, x: Array, t: Any) -> Array:
-        from ttfit.bellman.kernels import trains_at
-
-        points = np.empty((len(x), x.shape[1] + bool(self.horizon)))
-        points[:, : x.shape[1]] = x
-        if self.horizon:
-            points[:, -1] = t
-        out = np.empty((len(x), len(self.models)))
-        trains_at(points, *self._packed, out)
+        """The outputs (m, number of models)."""
+        x = np.minimum(np.maximum(self.states.wrapped(x), self._bounds[0]), self._bounds[1])
+        if self._formula:
+            return _by_steps(self._formula, x, t if self.horizon else 0, self.horizon or 1)
+        points, out = with_time(x, t, self.horizon), np.empty((len(x), len(self.models)))
+        for k, model in enumerate(self.models):
+            out[:, k] = model.evaluate(points)
         return out
 
     def _checked(self, x: Any, t: Any) -> Array:
@@ -124,9 +132,14 @@ class Policy(_StateFunction):
     """
 
     def __init__(
-        self, models: Sequence[Model], states: Domain, horizon: int | None, controls: Domain
+        self,
+        models: Sequence[Model],
+        states: Domain,
+        horizon: int | None,
+        controls: Domain,
+        formula: Formula | None = None,
     ) -> None:
-        super().__init__(models, states, horizon)
+        super().__init__(models, states, horizon, formula)
         self.controls = controls
         self._low, self._high = np.array([axis.bounds for axis in controls]).T
         self._discrete = not all(axis.continuous for axis in controls)

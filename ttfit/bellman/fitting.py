@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
-from ttfit.bellman import places
-from ttfit.bellman.feedback import Policy, Value, model_axes
+from ttfit.bellman.feedback import Policy, Value, model_axes, with_time
 from ttfit.bellman.plant import Plant
 from ttfit.bellman.quadratic import wide_bounds
 from ttfit.bellman.regulator import Regulator
@@ -113,7 +112,7 @@ class Space:
 
     def __init__(self, plant: Plant, points: Array, order: Sequence[int]) -> None:
         self._axes, self._order = model_axes(plant.states, wide_bounds(plant), plant.horizon), order
-        corners = places.points(plant, plant.box, np.array([0, max(plant.steps - 1, 1)]))
+        corners = with_time(plant.box, np.array([0, max(plant.steps - 1, 1)]), plant.horizon)
         low, high = np.quantile(points, [0.001, 0.999], axis=0)
         self._ends = np.column_stack([np.minimum(low, corners[0]), np.maximum(high, corners[1])])
         self._ends = np.clip(self._ends.T, *self._axes.limits()).T

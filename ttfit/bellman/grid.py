@@ -43,7 +43,8 @@ MARGIN = 4.0
 FOCUS = 0.4
 SWEEPS_PER_POLICY = 24
 MOST_POLICIES = 60
-FOLLOWED_STEPS = 12
+# With three or four states, values are recomputed from runs of this many steps.
+SIMULATED_STEPS = 12
 # The error allowed in iteration and in compression, relative to the values' standard deviation.
 ACCURACY = 1e-3
 # This bounds the time of a call of the policy.
@@ -67,6 +68,26 @@ class Grid:
         """The positions (m, d) of states as fractional indices, clipped to the grid."""
         columns = [np.interp(column, nodes, np.arange(len(nodes))) for column, nodes in zip(x.T, self.nodes)]
         return np.column_stack(columns)
+
+    def interpolation_error(self, values: Array, places: Array) -> Array:
+        """About how far the linear interpolant of `values` (nodes,) lies above the function at `places`.
+
+        Along one axis that is (x − a)(b − x)·V″/2 in the cell [a, b]. V″ is the lesser of the second
+        differences at a and b, or zero if their signs differ (the minmod limiter), so kinks cause no
+        overshoot.
+        """
+        table, nearest, total = values.reshape(self.shape), places.round().astype(int), np.zeros(len(places))
+        for k, nodes in enumerate(self.nodes):
+            widths, cell = np.diff(nodes), np.minimum(places[:, k].astype(int), len(nodes) - 2)
+            slopes = np.diff(np.moveaxis(table, k, -1)) / widths
+            halves = np.diff(slopes) / (widths[1:] + widths[:-1])
+            halves = np.pad(halves, [(0, 0)] * (table.ndim - 1) + [(1, 1)])
+            others = np.delete(nearest, k, axis=1).T
+            low, high = halves[*others, cell], halves[*others, cell + 1]
+            limited = np.clip(low, np.minimum(high, 0), np.maximum(high, 0))
+            share = places[:, k] - cell
+            total += share * (1 - share) * widths[cell] ** 2 * limited
+        return total
 
     @cached_property
     def inside(self) -> Array:
@@ -146,10 +167,10 @@ def grid_candidates(
         )
         yield (candidate := _compressed(regulator, grid, name, values, controls))
         if len(grid.nodes) > 2 and plant.smooth and not (plant.horizon or plant.noisy):
-            values = _followed(grid, controls[0], values[0], _pinned(regulator, grid.points))
+            values = _simulated_values(grid, controls[0], values[0], _pinned(regulator, grid.points))
             grid.sweep(places, costs, values[0], np.empty(len(costs)), choices[0])
             controls = _chosen(regulator, grid, actions, choices)
-            yield _compressed(regulator, grid, f"{name}, by runs", values, controls)
+            yield _compressed(regulator, grid, f"{name}, with simulated values", values, controls)
 
 
 def _chosen(regulator: Regulator, grid: Grid, actions: Array, choices: Array) -> Array:
@@ -284,17 +305,18 @@ def _stationary(
     return values[None], choices[None]
 
 
-def _followed(grid: Grid, controls: Array, values: Array, pinned: Array) -> Array:
-    """The cost of the controls (nodes, c), from short runs.
+def _simulated_values(grid: Grid, controls: Array, values: Array, pinned: Array) -> Array:
+    """The cost (1, nodes) of the controls (nodes, c), from short runs. `values` is a first guess.
 
-    Each interpolation blurs the state like a disturbance, which on a coarse grid makes an unstable plant look
-    far dearer than it is. These runs interpolate the value once in many steps.
+    Each interpolation acts like a random disturbance of the state, which on a coarse grid greatly
+    overestimates the cost of an unstable plant. These runs interpolate the value only at their ends, and the
+    leading error of that is subtracted (defect correction).
     """
     plant, tables = grid.plant, [column.reshape(grid.shape) for column in controls.T]
     places, costs = np.empty((len(values), 1, 1, len(grid.nodes)), np.float32), np.zeros((len(values), 1))
     for part in chunks(len(values), 8_192):
         x, u = grid.points[part], controls[part]
-        for t in range(FOLLOWED_STEPS):
+        for t in range(SIMULATED_STEPS):
             x, cost = plant.advance(x, u)
             costs[part, 0] += plant.discount**t * cost
             where = grid.places(x)
@@ -303,4 +325,7 @@ def _followed(grid: Grid, controls: Array, values: Array, pinned: Array) -> Arra
             )
             u = np.clip(u, *plant.limits)
         places[part, 0, 0] = where
-    return _stationary(grid, places, _finite(costs, plant.steps / 10 + 1), values, pinned, FOLLOWED_STEPS)[0]
+    costs = _finite(costs, plant.steps / 10 + 1)
+    values = _stationary(grid, places, costs, values, pinned, SIMULATED_STEPS)[0]
+    excess = plant.discount**SIMULATED_STEPS * grid.interpolation_error(values[0], places[:, 0, 0])
+    return _stationary(grid, places, costs - excess[:, None], values[0], pinned, SIMULATED_STEPS)[0]

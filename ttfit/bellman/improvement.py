@@ -9,7 +9,7 @@ import numpy as np
 from ttfit.bellman import places
 from ttfit.bellman.backup import backup, lookahead
 from ttfit.bellman.derivatives import CENTRAL_STEP, bounded_step
-from ttfit.bellman.feedback import Candidate, Policy, Value
+from ttfit.bellman.feedback import Candidate, Policy, Value, with_time
 from ttfit.bellman.fitting import GRADIENT_WEIGHT, Labels, Learner
 from ttfit.bellman.plant import Plant
 from ttfit.tensor.linalg import Array
@@ -27,7 +27,7 @@ def improved(
     gains, excess, trust = np.zeros((*u.shape, x.shape[1])), np.zeros(u.shape), np.zeros(count)
     if plant.smooth:
         gains, excess, trust = _derivatives(plant, value, x, u, t)
-    labels = Labels.plain(places.points(plant, x, t), u[:, 0], weights, x.shape[1])
+    labels = Labels.plain(with_time(x, t, plant.horizon), u[:, 0], weights, x.shape[1])
     labels = labels._replace(gradient_weights=GRADIENT_WEIGHT * weights * trust)
     return Candidate(METHOD, value, learner.policy(METHOD, labels.of_controls(plant, u, gains, excess)))
 

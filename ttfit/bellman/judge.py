@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttfit.bellman.backup import backup, lookahead
+from ttfit.bellman.backup import backup, levels_of, lookahead
 from ttfit.bellman.feedback import Policy, Value
 from ttfit.bellman.plant import Plant
 from ttfit.bellman.simulation import Runs, runs, trajectory
@@ -17,6 +17,10 @@ REPEATS = 8
 BOX_WEIGHT = 0.1
 # A relative residual below this is rounding.
 EXACT = 1e-8
+# Each start in the box is chosen from this many random states of similar value.
+STRATUM = 32
+# Bellman's equation is checked at this many times along the runs.
+CHECKED_STEPS = 16
 
 
 class Score(NamedTuple):
@@ -38,18 +42,29 @@ class Judge:
     seed: int
 
     @classmethod
-    def drawn(cls, plant: Plant, count: int, rng: np.random.Generator) -> "Judge":
-        """A judge with about `count` runs from the box, and at most as many from the user's starts."""
+    def drawn(cls, plant: Plant, count: int, value: Value, rng: np.random.Generator) -> "Judge":
+        """A judge with about `count` runs from the box, and at most as many from the user's starts.
+
+        Starts in the box are stratified by `value`, and sorted by it. That removes most of the mean cost's
+        sampling error.
+        """
         count = max(count // 4, 2) if plant.noisy else count
         given = plant.box[:0] if plant.starts is None else rng.permutation(plant.starts)[:count]
         if plant.noisy and len(given):
             given = np.tile(given, (count // len(given), 1))
-        return cls(plant, np.r_[given, plant.states.sample(rng, count)], len(given), int(rng.integers(2**63)))
+        many = plant.states.sample(rng, count * STRATUM)
+        chosen = np.argsort(value.at(many))[STRATUM * np.arange(count) + rng.integers(STRATUM, size=count)]
+        return cls(plant, np.r_[given, many[chosen]], len(given), int(rng.integers(2**63)))
 
     @property
     def main(self) -> slice:
         """The starts for which the cost is reported: the user's if there are any, and otherwise all."""
         return slice(self.given or None)
+
+    def examples(self, count: int) -> Array:
+        """A few of the `main` starts, evenly spread through them."""
+        starts = self.starts[self.main]
+        return starts[np.unique(((np.arange(count) + 0.5) / count * len(starts)).astype(int))]
 
     @property
     def _groups(self) -> list[tuple[slice, float]]:
@@ -76,9 +91,13 @@ class Judge:
         costs = score.costs[self.main]
         if not np.isfinite(costs).all():
             return np.inf, np.nan
-        plant = self.plant
-        complete = plant.starts is not None and self.given >= len(plant.starts)
-        variance = score.variances[self.main].mean() if complete else costs.var(ddof=1)
+        if self.plant.starts is None:
+            # Neighbouring strata show the variance within one; the strata are a finite sample too.
+            variance = np.mean(np.diff(costs) ** 2) / 2 + costs.var(ddof=1) / STRATUM
+        elif self.given >= len(self.plant.starts):
+            variance = score.variances[self.main].mean()
+        else:
+            variance = costs.var(ddof=1)
         return float(costs.mean()), float(np.sqrt(variance / len(costs)))
 
     def gain(self, new: Score, old: Score) -> float:
@@ -121,8 +140,9 @@ class Judge:
     def exact(self, value: Value, policy: Policy) -> bool:
         """Whether both solve Bellman's equation to rounding error, at the starts and along their runs."""
         plant, rng = self.plant, np.random.default_rng(self.seed)
-        steps = plant.horizon or 16
-        t = np.r_[np.zeros(len(self.starts), int), rng.integers(steps, size=len(self.starts))]
+        steps = plant.horizon or CHECKED_STEPS
+        times = levels_of(np.arange(steps), CHECKED_STEPS)
+        t = np.r_[np.zeros(len(self.starts), int), rng.choice(times, len(self.starts))]
         states = trajectory(plant, policy.at, self.starts, steps, rng).states
         x = states[np.tile(np.arange(len(self.starts)), 2), t]
         values, u = value.at(x, t), policy.at(x, t)

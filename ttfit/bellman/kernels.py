@@ -1,44 +1,9 @@
-"""The compiled loops of control: trains at one state at a time, and Bellman's operator on a grid."""
+"""The compiled loop that applies Bellman's operator on a grid."""
 
 import numpy as np
 
 from ttfit.tensor.kernels import compiled
 from ttfit.tensor.linalg import Array
-
-
-@compiled
-def trains_at(
-    points: Array, periods: Array, layout: Array, breaks: Array, tables: Array, width: int, out: Array
-) -> None:
-    """Several trains at points (m, n), which are wrapped or clipped into their range.
-
-    layout[train, core] holds the core's axis, its two ranks, its terms and pieces, and where its breaks and
-    its table (pieces, terms, r, r') begin. `width` is at least the largest rank.
-    """
-    state, following = np.empty(width), np.empty(width)
-    for p in range(len(points)):
-        for train in range(len(layout)):
-            state[0] = 1.0
-            for core in range(layout.shape[1]):
-                axis, rank, next_rank, terms, pieces, first, start = layout[train, core]
-                x, low, high = points[p, axis], breaks[first], breaks[first + pieces]
-                if periods[axis] > 0 and not low <= x <= high:
-                    x = low + (x - low) % periods[axis]
-                x = min(max(x, low), high)
-                piece = np.searchsorted(breaks[first + 1 : first + pieces], x, side="right")
-                left, right = breaks[first + piece], breaks[first + piece + 1]
-                local = 2 * (x - left) / (right - left) - 1
-                following[:next_rank] = 0.0
-                legendre, before = 1.0, 0.0
-                for q in range(terms):
-                    for a in range(rank):
-                        factor = legendre * state[a]
-                        row = np.uint64(start + ((piece * terms + q) * rank + a) * next_rank)
-                        for b in range(np.uint64(next_rank)):
-                            following[b] += factor * tables[row + b]
-                    legendre, before = ((2 * q + 1) * local * legendre - q * before) / (q + 1), legendre
-                state, following = following, state
-            out[p, train] = state[0]
 
 
 @compiled

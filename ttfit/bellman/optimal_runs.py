@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ttfit.bellman import improvement, places
-from ttfit.bellman.feedback import Candidate
+from ttfit.bellman.feedback import Candidate, with_time
 from ttfit.bellman.fitting import GRADIENT_WEIGHT, Labels, Learner, joined
 from ttfit.bellman.regulator import Regulator, regulator_of
 from ttfit.bellman.simulation import Feedback
@@ -69,6 +69,8 @@ def optimal_runs(
         count = min(count, allowance() / 2 / (10 * steps * (len(plant.states) + len(plant.controls) + 4)))
         for first in first_steps:
             x, weights = places.starts(plant, max(int(count) // len(first_steps), 16), rng)
+            if plant.starts is None:
+                x[1::3] = places.towards_costly_corners(plant, regulator.forms[first], x[1::3], rng)
             if turn:
                 x[::3] = places.visited(plant, policy, x[::3], steps - first, first, rng)
             guess = _guess(optimiser, best().policy.at, x, steps - first, first)
@@ -139,7 +141,7 @@ def _labelled(
         at = np.arange(count).repeat(each), (steps * shares.ravel() ** crowding).astype(int)
         # Runs that stray far say little about the box, and would dominate a sum of squares.
         strayed = np.maximum(places.distance(plant, paths.states[at]) / reach, 1)
-        return at, places.points(plant, paths.states[at], first + at[1]), weights[at[0]] / strayed**4
+        return at, with_time(paths.states[at], first + at[1], plant.horizon), weights[at[0]] / strayed**4
 
     at, points, own = chosen(VALUE_LABELS, VALUE_CROWDING)
     labels = [Labels(points, at[0], paths.values[at], own, found.costates[at], GRADIENT_WEIGHT * own)]

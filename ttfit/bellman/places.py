@@ -32,6 +32,17 @@ def starts(plant: Plant, count: int, rng: np.random.Generator) -> tuple[Array, A
     return x, weights
 
 
+def towards_costly_corners(plant: Plant, form: Array, x: Array, rng: np.random.Generator) -> Array:
+    """States moved part of the way to random corners of the box, mostly where the quadratic `form` is large.
+
+    In many dimensions, uniform states have little extent along any one direction. They would never show the
+    plant's slow and unstable modes at full size, such as the smooth profiles of a discretised field.
+    """
+    values, vectors = np.linalg.eigh(form[1:, 1:])
+    directions = (rng.normal(size=x.shape) * np.sqrt(np.abs(values))) @ vectors.T
+    return x + rng.random((len(x), 1)) * (np.where(directions > 0, plant.box[1], plant.box[0]) - x)
+
+
 def visited(
     plant: Plant, policy: Policy, x: Array, steps: int, first: int, rng: np.random.Generator
 ) -> Array:
@@ -58,8 +69,3 @@ def distance(plant: Plant, x: Array) -> Array:
 def first_steps(plant: Plant) -> list[int]:
     """The times at which runs begin. With a horizon, the policy must be good in the box at all times."""
     return sorted({plant.horizon * k // 4 for k in range(4)} | {plant.horizon - 1}) if plant.horizon else [0]
-
-
-def points(plant: Plant, x: Array, t: Array | int) -> Array:
-    """The arguments of the models at these states and times."""
-    return np.column_stack([x, np.broadcast_to(t, len(x))]) if plant.horizon else x

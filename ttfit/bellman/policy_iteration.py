@@ -12,7 +12,7 @@ import numpy as np
 
 from ttfit.bellman import improvement, places
 from ttfit.bellman.backup import lookahead
-from ttfit.bellman.feedback import Candidate, Policy, Value
+from ttfit.bellman.feedback import Candidate, Policy, Value, with_time
 from ttfit.bellman.fitting import Labels, Learner, joined
 from ttfit.bellman.plant import Plant
 from ttfit.bellman.simulation import runs, trajectory
@@ -60,7 +60,7 @@ def _labelled(
             plant, value, policy, plant.states.wrapped(x + nudge), first, np.random.default_rng(seed)
         )
 
-    labels = Labels.plain(places.points(plant, x, first), costs(0.0), weights, x.shape[1])
+    labels = Labels.plain(with_time(x, first, plant.horizon), costs(0.0), weights, x.shape[1])
     if plant.smooth:
         changes = np.array([costs(nudge) for nudge in NUDGE * np.diag(plant.scale)]) - labels.values
         labels = labels._replace(gradients=changes.T / NUDGE, gradient_weights=weights)

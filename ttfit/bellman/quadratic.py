@@ -15,6 +15,7 @@ from ttfit.model.algebra import interpolated
 from ttfit.model.axis import Axis
 from ttfit.model.basis import Polynomials, gauss_points
 from ttfit.model.model import Model
+from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array, leading_columns
 from ttfit.tensor.train import TensorTrain
 
@@ -30,19 +31,23 @@ def wide_bounds(plant: Plant) -> Array:
 
 
 def quadratic_model(plant: Plant, origin: Array, forms: Array, order: Sequence[int]) -> Model:
-    """[1, ξ]ᵀ·forms[t]·[1, ξ], with ξ the offset from `origin`. An infinite horizon has one form."""
+    """[1, ξ]ᵀ·forms[t]·[1, ξ], with ξ the offset from `origin`. An infinite horizon has one form.
+
+    For a function that is linear in ξ, `forms` may hold just the first row of each matrix.
+    """
     axes, d = model_axes(plant.states, wide_bounds(plant), plant.horizon), len(order)
-    places = [0, *(k + 1 for k in order)]
-    forms = forms[:, places][:, :, places]
     bases, changes = map(list, zip(*(_powers(axes[k], origin[k], plant.scale[k]) for k in order)))
+    # Over time, the forms are combinations of a few. The first core holds their weights at each step.
+    flat = forms.reshape(len(forms), -1)
+    weights = leading_columns(flat, len(flat), rtol=ROUNDING) if plant.horizon else np.ones((1, 1))
+    few = np.zeros((weights.shape[1], d + 1, d + 1))
+    few[:, : forms.shape[1]] = (weights.T @ flat).reshape(-1, *forms.shape[1:])
+    places = [0, *(k + 1 for k in reversed(order))]
+    cores = gauge.mirrored(_cores(few[:, places][:, :, places]))
     if not plant.horizon:
-        return Model(_train(forms[0]).mapped(changes), axes, bases, order=order)
-    flat, total = forms.reshape(len(forms), -1), None
-    for course in leading_columns(flat, len(flat), rtol=ROUNDING).T:
-        term = TensorTrain([course[None, :, None], *_train((course @ flat).reshape(d + 1, d + 1)).cores])
-        total = term if total is None else (total + term).round(ROUNDING)
-    assert total is not None
-    return Model(total.mapped([None, *changes]), axes, [time_basis(plant.horizon), *bases], order=[d, *order])
+        return Model(TensorTrain(cores).round(ROUNDING).mapped(changes), axes, bases, order=order)
+    train = TensorTrain([weights[None], *cores]).round(ROUNDING).mapped([None, *changes])
+    return Model(train, axes, [time_basis(plant.horizon), *bases], order=[d, *order])
 
 
 def time_basis(horizon: int) -> Polynomials:
@@ -50,19 +55,23 @@ def time_basis(horizon: int) -> Polynomials:
     return Polynomials(0, tuple((2 * np.arange(0.5, horizon - 1) / (horizon - 1) - 1).tolist()))
 
 
-def _train(form: Array) -> TensorTrain:
-    """The coefficients of 1, ξ and ξ² along each axis."""
-    cores = []
-    for k in range(1, len(form)):
-        # Row 0 carries the finished terms, row 1 the constant, and row j + 1 the offset ξ_j.
-        core = np.zeros((k + 1, 3, k + 2))
-        core[:, 0, : k + 1] = np.eye(k + 1)
-        core[1:, 1, 0] = form[:k, k] + form[k, :k]
-        core[1, 2, 0], core[1, 1, k + 1] = form[k, k], 1
+def _cores(forms: Array) -> list[Array]:
+    """Cores with the coefficients of 1, ξ and ξ² along each axis. The last rank counts the `forms`."""
+    count, pairs = len(forms), forms + forms.transpose(0, 2, 1)
+    coupled, cores, carried = np.abs(pairs).max(axis=0) > 0, [], [0]
+    for k in range(1, forms.shape[1]):
+        # A bond carries each form's completed terms, then the entries of [1, ξ] that later terms need.
+        needed = [j for j in (*carried, k) if j == 0 or coupled[j, k + 1 :].any()]
+        core = np.zeros((count + len(carried), 3, count + len(needed)))
+        core[:count, 0, :count] = np.eye(count)
+        core[count:, 0, count:] = np.equal.outer(carried, needed)
+        core[count:, 1, :count] = pairs[:, carried, k].T
+        core[count, 1, count:], core[count, 2, :count] = np.equal(needed, k), forms[:, k, k]
         cores.append(core)
-    cores[0] = np.tensordot([[form[0, 0], 1]], cores[0], 1)
-    cores[-1] = cores[-1][:, :, :1]
-    return TensorTrain(cores).round(ROUNDING)
+        carried = needed
+    cores[0] = np.tensordot([[*forms[:, 0, 0], 1]], cores[0], 1)
+    cores[-1] = cores[-1][:, :, :count]
+    return cores
 
 
 def _powers(axis: Axis, origin: float, scale: float) -> tuple[Polynomials, Array]:

@@ -57,21 +57,22 @@ class Regulator:
         law = self.laws[t if self.plant.horizon else 0]
         return np.clip(self._lifted(x) @ law.T, *self.plant.limits)
 
-    def value(self, x: Array) -> Array:
+    def value(self, x: Array, t: int = 0) -> Array:
         lifted = self._lifted(x)
-        return np.einsum("mi,mi->m", lifted @ self.forms[0], lifted)
+        return np.einsum("mi,mi->m", lifted @ self.forms[t], lifted)
+
+    def _value_column(self, x: Array, t: int) -> Array:
+        return self.value(x, t)[:, None]
 
     def candidate(self, order: Sequence[int] | None = None) -> Candidate:
+        """The regulator as trains, with the states in this order."""
         plant, order = self.plant, order or range(len(self.x))
-        models = []
-        for k in range(len(self.u)):
-            linear = np.zeros(self.forms.shape)
-            linear[:, 0] = self.laws[:, k]
-            models.append(quadratic_model(plant, self.x, linear, order))
+        value = quadratic_model(plant, self.x, self.forms, order)
+        models = [quadratic_model(plant, self.x, self.laws[:, [k]], order) for k in range(len(self.u))]
         return Candidate(
             self.name,
-            Value([quadratic_model(plant, self.x, self.forms, order)], plant.states, plant.horizon),
-            Policy(models, plant.states, plant.horizon, plant.controls),
+            Value([value], plant.states, plant.horizon, self._value_column),
+            Policy(models, plant.states, plant.horizon, plant.controls, self.control),
         )
 
 

@@ -45,9 +45,9 @@ class Search:
 
     def __init__(self, plant: Plant, allowance: Callable[[], float], rng: np.random.Generator) -> None:
         self.plant, self._allowance, self._rng = plant, allowance, rng
-        self.judge = Judge.drawn(plant, affordable(plant, allowance(), JUDGED_RUNS), rng)
         self.regulator = regulator_of(plant, rng)
         self.baseline = self.best = self.regulator.candidate()
+        self.judge = Judge.drawn(plant, affordable(plant, allowance(), JUDGED_RUNS), self.best.value, rng)
         self.score = self.judge.score(self.best.policy)
         self.misfit = self.judge.misfit(self.best.value, self.score)
         self.exact = False

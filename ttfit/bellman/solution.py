@@ -95,7 +95,7 @@ class Solution:
     history : tuple of Iteration
         One row for each proposal.
     examples : Trajectory
-        The first few runs of the final simulation.
+        A few runs from the starts of the final simulation.
     rest : ndarray, shape (d,)
         The steady state. The report's plots are slices through it.
     plant : Plant

@@ -178,7 +178,7 @@ class Solver:
         search, self._counter.limit = self._search, self._budget
         (method, value, policy), baseline = search.best, search.baseline
         judge = Judge.drawn(
-            self.plant, affordable(self.plant, 4 * self._counter.left(), 4 * JUDGED_RUNS), self._rng
+            self.plant, affordable(self.plant, 4 * self._counter.left(), 4 * JUDGED_RUNS), value, self._rng
         )
         try:
             with np.errstate(all="ignore"), serial_blas():
@@ -188,7 +188,7 @@ class Solver:
                 )[0]
                 (cost, cost_error), value_error = judge.cost(score), judge.value_error(value, score)
                 residual, steps = judge.residual(value, policy), min(self.plant.steps, EXAMPLE_STEPS)
-                examples = trajectory(self.plant, policy.at, judge.starts[:EXAMPLES], steps, self._rng)
+                examples = trajectory(self.plant, policy.at, judge.examples(EXAMPLES), steps, self._rng)
         except BudgetSpent:
             raise self._too_small() from None
         self._counter.limit = math.inf

@@ -158,10 +158,23 @@ class Cloud(NamedTuple):
         """Whether the density falls deeply between some of its points, as it never does if log-concave."""
         first, second = rng.integers(len(self.points), size=(2, count))
         first[: self.modes] = np.arange(self.modes)[:count]
-        continuous = [axis.continuous for axis in axes]
-        middles = np.where(continuous, (self.points[first] + self.points[second]) / 2, self.points[first])
-        depths = np.minimum(self.logs[first], self.logs[second]) - log_density(middles)
-        return bool(np.mean(depths > VALLEY) > 0.03 or (depths[: self.modes] > VALLEY).any())
+        valleys = self._valleys(second, self.points[first], self.logs[first], log_density, axes)
+        return bool(valleys.mean() > 0.03 or valleys[: self.modes].any())
+
+    def separated(self, points: Array, logs: Array, log_density: LogDensity, axes: Domain) -> Array:
+        """For each of `points`, whether a valley or a discrete value parts it from the nearest draw."""
+        units = axes.units(self.points).T
+        widths = units.std(axis=0) + 1e-12
+        nearest = cdist(axes.units(points).T / widths, units / widths).argmin(axis=1)
+        differs = (points != self.points[nearest])[:, [not axis.continuous for axis in axes]].any(axis=1)
+        return differs | self._valleys(nearest, points, logs, log_density, axes)
+
+    def _valleys(
+        self, own: Array, points: Array, logs: Array, log_density: LogDensity, axes: Domain
+    ) -> Array:
+        """Whether a valley lies between each of `points` and the cloud's point with its index in `own`."""
+        middles = np.where([axis.continuous for axis in axes], (points + self.points[own]) / 2, points)
+        return np.minimum(logs, self.logs[own]) - log_density(middles) > VALLEY
 
 
 def effective_share(log_weights: Array) -> float:

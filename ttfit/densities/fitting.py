@@ -18,8 +18,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttfit import limits
 from ttfit.densities.density import Density
-from ttfit.densities.exploring import LogDensity, effective_share, explore
+from ttfit.densities.exploring import Cloud, LogDensity, effective_share, explore
 from ttfit.densities.square import Square, log_stretch, piecewise_root
 from ttfit.errors import InputError, PoorFitWarning, TTFitError
 from ttfit.meter import Meter
@@ -92,16 +93,19 @@ class DensityFit:
     pivots: Array
 
     def __post_init__(self) -> None:
-        if self.meter.budget < (
-            least := LEAST_BUDGET_PER_VARIABLE * (len(self.axes) + 1) + 2 * len(self.pivots)
-        ):
+        # A cross evaluates every node of a discrete axis at least once.
+        nodes = sum(len(axis.nodes) for axis in self.axes if not axis.continuous)
+        least = max(LEAST_BUDGET_PER_VARIABLE * (len(self.axes) + 1), nodes) + 2 * len(self.pivots)
+        if self.meter.budget < least:
+            advice = "; make axes with many nodes continuous" if 2 * nodes > least else ""
             raise InputError(
                 f"a budget of {self.meter.budget:,} is too small: a density of {len(self.axes)} variables"
-                f" needs at least {least:,}",
+                f" on these axes needs at least {least:,}{advice}",
                 "budget",
             )
         self._checks = min(int(CHECKS_SHARE * self.meter.budget), MOST_CHECKS)
         self._model_budget = min(MODEL_CROSS, MODEL_CROSS_PER_BUDGET * self.meter.budget)
+        limits.require_memory("this density", self.plan().memory)
 
     def plan(self) -> Plan:
         return Plan(self.meter.budget, 2e8 + MODEL_CROSS * (100.0 + 4 * len(self.axes)), exact=False)
@@ -124,14 +128,15 @@ class DensityFit:
             self._fit()
         if not any(trial.share for trial in self._trials):
             self._tried(self._normal)
-        last = self._trial(
-            max(self._trials, key=lambda trial: trial.share).square, min(self._checks, self.meter.left)
-        )
-        if not np.isfinite(last.log_weights).any():
+        best = max(self._trials, key=lambda trial: trial.share, default=None)
+        last = best and self._trial(best.square, self._checks)
+        if last is None or not np.isfinite(last.log_weights).any():
             raise TTFitError("the fitted density missed the true one; raise the budget, or give pivots")
         weights = np.exp(last.log_weights - last.log_normalizer)
         error = math.hypot(deviation(weights) / math.sqrt(len(weights)), last.missing)
-        stop = f"The effective share is {last.share:.3g}, as measured on {len(weights):,} fresh draws."
+        stop = (
+            f"The effective sample size is {last.share:.1%} of {len(weights):,} fresh draws (100% is exact)."
+        )
         if last.missing > 1 - GOOD_SHARE:
             stop += " The fit misses some of the mass that the initial search found."
         if last.share < GOOD_SHARE:
@@ -229,7 +234,7 @@ class DensityFit:
             return False
         rounding = min(cross.error / (cross.survey.size or 1.0), ROOT.enough)
         square = Square(piecewise_root(cross.best.model, self.axes, rounding))
-        self._trials.append(trial := self._trial(square, min(self._checks // 4, self.meter.left)))
+        self._trials.append(trial := self._trial(square, self._checks // 4))
         if trial.share > 0:
             self._cloud = self._cloud.joined(trial.points, trial.logs, trial.log_weights, self.rng)
         units = box.units(square.sample(self.rng, 10_000)).T
@@ -243,16 +248,21 @@ class DensityFit:
         return (trial.share >= GOOD_SHARE or self._of_high_rank) and at_edge.any(axis=1).mean() < 1e-3
 
     def _trial(self, square: Square, count: int) -> Trial:
-        points = square.sample(self.rng, max(count, 1))
+        """Measure a fitted density on up to `count` draws, and look for explored mass that it lacks."""
+        cloud = self._cloud
+        points = square.sample(self.rng, max(min(count, self.meter.left - cloud.modes), 1))
         logs = self._log_density(points)
         trial = Trial(square, points, logs, logs - square.log_density(points), 0.0)
         if not np.isfinite(logs).any():
             return trial
         # Explored points that are lower than nearly all draws lie in the tails, and hold little mass.
-        cloud = self._cloud
         high = cloud.logs >= np.quantile(logs[np.isfinite(logs)], 0.05)
         ratios = cloud.logs - trial.log_normalizer - square.log_density(cloud.points)
         missed = high & (ratios > math.log(MISSING))
+        # An ascent can stall far out on a ridge of a fitted mode. Only a valley shows a separate one.
+        if len(ends := np.flatnonzero(missed[: cloud.modes])):
+            draws = Cloud(points[np.isfinite(logs)], logs[np.isfinite(logs)])
+            missed[ends] = draws.separated(cloud.points[ends], cloud.logs[ends], self._log_density, self.axes)
         # The mass of a mode that only ascents found is unknown; the share of ascents that ended there
         # estimates it.
         return trial._replace(missing=float(max(missed.mean(), missed[: max(cloud.modes, 1)].mean())))

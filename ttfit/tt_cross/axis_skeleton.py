@@ -31,6 +31,8 @@ MOST_HINTED = 16
 FAILED_WEIGHT = 1e-6
 # A fiber whose share of failed values exceeds the least share by this much crosses a region of failures.
 MORE_FAILURES = 0.15
+# If this many passes in a row need no new fiber, it is the mesh that limits the accuracy.
+IDLE_PASSES = 2
 
 
 class AxisSkeleton:
@@ -47,6 +49,7 @@ class AxisSkeleton:
         self._columns = np.empty((0, len(grid.shape)), dtype=np.int64)
         self.nodes, self.cardinals = np.empty(0, np.int64), np.empty((self.mesh.basis.size, 0))
         self._hinted = np.empty(0, np.int64)
+        self._settled = self._idle_passes = 0
         self.capped = False
 
     def refine(
@@ -61,6 +64,11 @@ class AxisSkeleton:
         """Add fibers through `hints` and `pool` points until probes find no error, up to `most` nodes."""
         self._hinted = np.r_[self._hinted, hints[:, self._axis]][-MOST_HINTED:]
         tried: set[int] = set()
+        self._idle_passes = (
+            self._idle_passes + 1 if self._settled == len(self._columns) and not self.capped else 0
+        )
+        if self._idle_passes >= IDLE_PASSES:
+            self.mesh.double_oblique_pieces()
         self._settled = len(self._columns)  # old fibers are eliminated first, to keep their nodes
         while True:
             points = np.vstack([hints, pool(probes + 2 * len(self._columns) // 3)])

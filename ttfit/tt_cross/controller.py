@@ -121,7 +121,9 @@ class Cross:
 
     def plan(self) -> Plan:
         cost = self._cost(self._rank_limit)
-        return Plan(int(cost), cost * (150 + len(self.tensor.shape)), exact=False)
+        # On adaptive axes, indices are wider, and one batch holds the first fibers of all axes.
+        bytes_per_index = 16 if self.tensor.grid.adaptive_axes else 1
+        return Plan(int(cost), cost * (150 + bytes_per_index * len(self.tensor.shape)), exact=False)
 
     @property
     def target(self) -> float:

@@ -131,6 +131,19 @@ class Mesh:
     def at(self, coefficients: Array, positions: Array) -> Array:
         return self.basis.pieces(coefficients[None]).at(positions)[0]
 
+    def double_oblique_pieces(self) -> None:
+        """Give more nodes to the pieces that `resolve` limits by the number of fibers."""
+        self.pieces = [
+            self._grown(piece, max(min(2 * len(piece.nodes), self._most_nodes), len(piece.nodes)))
+            if piece.oblique
+            else piece
+            for piece in self.pieces
+        ]
+
+    @property
+    def _most_nodes(self) -> int:
+        return max(MOST_NODES // len(self.pieces), USUAL_NODES)
+
     def fibers(self, columns: Array, nodes: Array) -> Task[Array]:
         """Values (nodes, columns)."""
         values = yield along(columns, self._axis, nodes)
@@ -205,7 +218,7 @@ class Mesh:
         # Extrapolate the coefficients' decay to the number of nodes that would meet the tolerance.
         rate = math.log(max(float(sizes[count // 2 - 1 :].max()) / max(tail, allowed), 1.0)) / (count / 2)
         more = max(math.ceil(math.log(max(tail / allowed, 2.0)) / max(rate, 1e-3)), 2)
-        most = max(MOST_NODES // len(self.pieces), USUAL_NODES)
+        most = self._most_nodes
         if piece.oblique:
             # Each fiber has its own edge, so more nodes than fibers gain little.
             return [self._grown(piece, max(count, min(NODES_PER_FIBER * len(columns), most)))]

@@ -46,8 +46,9 @@ def noise_on_lines(tensor: Tensor, near: Array, rng: np.random.Generator) -> flo
     grid, through = tensor.grid, np.repeat(near, 2, axis=0)
     offsets = np.outer(LINE_SPACINGS, np.arange(LINE_POINTS))
     lines = np.repeat(through, offsets.size, axis=0)
+    origins = grid.shares(through)
     for k in grid.adaptive_axes:
-        shares = grid.shares(through)[:, k, None]
+        shares = origins[:, [k]]
         steps = offsets.ravel() * rng.uniform(0.5, 1) + rng.uniform(0, 0.02, (2, 1))
         steps *= np.where(shares > 0.5, -1, 1)
         lines[:, k] = grid.index_at(k, (shares + steps).ravel())
