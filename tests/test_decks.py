@@ -11,7 +11,7 @@ import pytest
 
 import ttfit
 from tests.conftest import ROOT
-from ttfit.evaluation import store
+from ttfit.evaluation import deck, store
 from ttfit.evaluation.simulators import Failure
 
 PROGRAM = """\
@@ -101,6 +101,22 @@ def test_a_bad_deck_is_refused_before_anything_runs(command, write, keys, words)
     )
     assert words in command("fit", "bad.yaml", status=2).stderr
     assert not Path("results").exists()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "```\nv\n1\nfailed\n3\n```\n",
+        "```csv\nt,v\n0,1\n1,\n2,3\n```",
+        "t v\n0 1\n1 nan\n2 3\n~~~\n",
+        "t,v\n0,1\nnan,\n2,3\nFinished in 3 s\n",
+    ],
+)
+def test_fences_and_remarks_in_a_result_file_are_no_rows(write, tmp_path, content):
+    write("out.txt", content)
+    sources = {"v": deck.Source(file="out.txt", column="v")}
+    [row] = deck.Reader(sources, tmp_path, b"").results().rows
+    assert np.array_equal(row["v"], [1, np.nan, 3], equal_nan=True)
 
 
 def test_an_interrupted_migration_leaves_the_store_as_it_was(tmp_path, monkeypatch):

@@ -52,7 +52,8 @@ def read_text(path: Path, most_bytes: int, encoding: str | None = None) -> tuple
     detection = {
         "include_encodings": ENCODINGS,
         "no_match_encoding": "latin-1",
-        "max_bytes": len(content) + 1,
+        # A letter that decides the encoding may come late. If there is none, the beginning tells all.
+        "max_bytes": 2**16 if content.isascii() else len(content) + 1,
     }
     encoding = encoding or chardet.detect(content, **detection)["encoding"]  # type: ignore[arg-type]
     if encoding is None:

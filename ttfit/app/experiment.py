@@ -19,7 +19,7 @@ from ttfit.app.document import Document
 from ttfit.app.request import Request
 from ttfit.app.terminal import say
 from ttfit.densities.fitting import DensityFit
-from ttfit.errors import InputError
+from ttfit.errors import InputError, suggestion
 from ttfit.evaluation.evaluator import Evaluator
 from ttfit.evaluation.identity import content_hash
 from ttfit.evaluation.simulators import Command, PythonSource
@@ -147,20 +147,22 @@ class Experiment:
 
     def _measurements(self, source: keys.TableKeys) -> Measurements:
         if source.target is None:
+            names = Table(self._base / source.table, (), source.sheet, source.decimal, source.encoding).names
             raise InputError(
-                f"say which column of {source.table} to model, with --target (in a config, target)"
+                f"name the column to model with --target, or in a config with target; {suggestion('', names)}"
             )
         inputs = source.inputs
         if isinstance(self.config.grid, list) and not inputs:
             inputs = [axis.name for axis in self.config.grid if axis.name] or None
         path, wanted = self._base / source.table, [source.target, *source.target.split(","), *(inputs or ())]
         self.opened_table = partial(Table, path, wanted, source.sheet, source.decimal, source.encoding)
-        table = self.opened_table()
+        groups = source.groups or self.config.groups
+        limits.whole_number("the number of inputs", len(inputs or ()), 0, limits.VARIABLES)
+        others = len(source.target.split(",")) + list(source.columns.values()).count("ignore") + bool(groups)
+        table = self.opened_table(other_columns=None if inputs else others)
         if options := source.model_dump(include={"sheet", "decimal", "encoding"}, exclude_none=True):
             self.record["read_with"] = {"hash": content_hash(table.path).hex(), "options": options}
-        found = measurements(
-            table, source.target, inputs, source.columns, source.groups or self.config.groups
-        )
+        found = measurements(table, source.target, inputs, source.columns, groups)
         self.notes += found.notes
         self.record["target"] = found.target
         return found

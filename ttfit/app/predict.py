@@ -4,6 +4,7 @@ import copy
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ttfit.app.terminal import say
 from ttfit.bellman.feedback import as_solved
 from ttfit.errors import InputError
 from ttfit.evaluation.identity import content_hash
-from ttfit.files import csv_cell, write_csv
+from ttfit.files import write_csv
 from ttfit.model.axis import Axis
 from ttfit.model.domain import Domain
 from ttfit.model.file import load_any
@@ -27,7 +28,7 @@ from ttfit.tensor.threads import MOST_PIECES, chunks, parallel_map
 PART = 16_384
 
 
-def predict(model_file: Path, table_file: Path, **given: str | None) -> None:
+def predict(model_file: Path, table_file: Path, **given: Any) -> None:
     """`given` are the options for reading the table. The one that was fitted is read as it was then."""
     model = load_any(model_file)
     prefixes = [f"{label} " for label in model.layout.labels] if isinstance(model, Outputs) else [""]
@@ -63,7 +64,7 @@ def predict(model_file: Path, table_file: Path, **given: str | None) -> None:
             _echoed(column[part], numbers[k][part] if k in numbers else None)
             for k, column in enumerate(table.columns)
         ]
-        return joined_lines([*echoed, *map(Column.of_numbers, [*results, outside[part].astype(int)])])
+        return joined_lines([*echoed, Column.of_numbers(np.vstack([results, outside[part]]).T)])
 
     write_csv(
         sys.stdout, [*(f"{name} (input)" if name in added else name for name in table.names), *added], []
@@ -140,5 +141,4 @@ def _echoed(column: Column, numbers: Array | None) -> Column:
                 return column
         missing = np.isnan(numbers)
         return Column.of_numbers(numbers).replaced(missing, _echoed(column[missing], None))
-    cells, positions = column.distinct()
-    return Column([csv_cell(cell) for cell in cells])[positions]
+    return Column.of_texts(*column.distinct())

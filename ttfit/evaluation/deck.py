@@ -64,21 +64,60 @@ class Source:
             raise InputError(f"the pattern of {name} is no regular expression: {error}") from None
         return source
 
-    def read(self, folder: Path, printed: bytes) -> Any:
-        """The last match of the pattern, or the column. A column of one row is a number."""
-        if self.pattern is None:
-            from ttfit.tables.table import Table
 
-            table = Table(folder / str(self.file), [str(self.column)], decimal=self.decimal)
-            return table.numbers(table.column(str(self.column)), words_are_missing=True).squeeze()
-        content = read_bytes(folder / self.file, limits.TABLE_BYTES) if self.file else printed
-        if not (matches := re.findall(self.pattern, content.decode(errors="replace"), re.MULTILINE)):
-            raise InputError(f"nothing in {self.file or 'the standard output'} matches {self.pattern}")
-        if (
-            number := parse_number(matches[-1].strip().replace(self.decimal, "."))
-        ) is None or not math.isfinite(number):
-            raise InputError(f"{matches[-1]!r:.60} is no finite number")
+class Reader:
+    """The outputs of one run. Each file is read once, however many outputs come from it."""
+
+    def __init__(self, sources: Mapping[str, Source], folder: Path, printed: bytes) -> None:
+        self._sources, self._folder, self._printed = sources, folder, printed
+        self._texts: dict[str | None, str] = {}
+        self._tables: dict[tuple[str | None, str], Any] = {}
+
+    def results(self) -> Any:
+        """All outputs, with NaN for those that cannot be read. A single number is a plain value."""
+        found, problems = {}, []
+        for name, source in self._sources.items():
+            try:
+                found[name] = self._column(source) if source.pattern is None else self._last_match(source)
+            except InputError as error:
+                found[name] = math.nan
+                problems.append(f"{name}: {error}")
+        if len(problems) == len(self._sources):
+            raise Failure("\n".join(problems))
+        several = of_point(found, "the program")
+        (arrays,) = several.rows
+        if len(arrays) == 1 and (only := next(iter(arrays.values()))).ndim == 0:
+            return [float(only)]
+        for name, values in arrays.items():
+            if values.ndim and not all(map(math.isfinite, values.tolist())):
+                problems.append(f"{name}: some rows hold no finite number")
+        return Several(several.rows, "\n".join(problems) or None)
+
+    def _last_match(self, source: Source) -> float:
+        if (file := source.file) not in self._texts:
+            content = read_bytes(self._folder / file, limits.TABLE_BYTES) if file else self._printed
+            self._texts[file] = content.decode(errors="replace")
+        if not (matches := re.findall(str(source.pattern), self._texts[file], re.MULTILINE)):
+            raise InputError(f"nothing in {file or 'the standard output'} matches {source.pattern}")
+        number = parse_number(matches[-1].strip().replace(source.decimal, "."))
+        if number is None or not math.isfinite(number):
+            raise InputError(f"{matches[-1]!r:.60} is not a finite number")
         return number
+
+    def _column(self, source: Source) -> Any:
+        """An array, or a number if the table has one row."""
+        from ttfit.tables.table import Table
+
+        if (key := (source.file, source.decimal)) not in self._tables:
+            wanted = [
+                str(one.column)
+                for one in self._sources.values()
+                if one.file == source.file and not one.pattern
+            ]
+            self._tables[key] = Table(self._folder / str(source.file), wanted, decimal=source.decimal)
+            self._tables[key].drop_remarks()
+        table = self._tables[key]
+        return table.numbers(table.column(str(source.column)), words_are_missing=True).squeeze()
 
 
 def _require_inside(name: str, what: str) -> None:
@@ -89,10 +128,12 @@ def _require_inside(name: str, what: str) -> None:
 def filled_names(folder: Path, templates: Sequence[str], names: Sequence[str]) -> set[str]:
     """The axes that the templates mention."""
     limits.whole_number("the number of templates", len(templates), 0, limits.TEMPLATES)
-    found = set()
+    found, placeholders = set(), _placeholders(names)
     for template in templates:
         _require_inside(template, "a template")
-        found |= set(_placeholders(names).findall(read_bytes(folder / template, limits.TEMPLATE_BYTES)))
+        found |= {
+            match[1] for match in placeholders.finditer(read_bytes(folder / template, limits.TEMPLATE_BYTES))
+        }
     return {name.decode() for name in found}
 
 
@@ -105,12 +146,12 @@ def prepared(home: Path, runs: Path | None, templates: Sequence[str], texts: Map
     if runs:
         runs.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="ttfit-", dir=runs))
+    placeholders = _placeholders(list(texts))
+    values = {name.encode(): text.encode() for name, text in texts.items()}
     for template in templates:
         content = read_bytes(home / template, limits.TEMPLATE_BYTES)
         (folder / template).parent.mkdir(parents=True, exist_ok=True)
-        (folder / template).write_bytes(
-            _placeholders(list(texts)).sub(lambda m: texts[m[1].decode()].encode(), content)
-        )
+        (folder / template).write_bytes(placeholders.sub(lambda match: values[match[1]], content))
         (folder / template).chmod((home / template).stat().st_mode | 0o200)
     return folder
 
@@ -143,26 +184,3 @@ def relocated(arguments: Sequence[str], home: Path, folder: Path, results: Seque
 
 def names_file(folder: Path, text: str) -> bool:
     return len(text) < 1_000 and len(Path(text).name) < 200 and (folder / text).is_file()
-
-
-def results(sources: Mapping[str, Source], folder: Path, printed: bytes) -> Any:
-    """The outputs that can be read. A single output that is a number comes back as one."""
-    found, problems = {}, []
-    for name, source in sources.items():
-        try:
-            found[name] = source.read(folder, printed)
-        except InputError as error:
-            found[name] = math.nan
-            problems.append(f"{name}: {error}")
-    if len(problems) == len(sources):
-        raise Failure("\n".join(problems))
-    several = of_point(found, "the program")
-    if len(found) == 1 and (only := next(iter(several.rows[0].values()))).ndim == 0:
-        return [float(only)]
-    gaps = [
-        name
-        for name, values in found.items()
-        if getattr(values, "ndim", 0) and not all(map(math.isfinite, values))
-    ]
-    problems += [f"{name}: some rows hold no finite number" for name in gaps]
-    return Several(several.rows, "\n".join(problems) or None)

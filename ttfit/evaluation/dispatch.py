@@ -65,6 +65,8 @@ class Dispatcher:
         """Evaluate until every point is settled or the allowance is spent."""
         pending: Pending = {}
         finished: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
+        if self._scratch.observing:  # the other workers can start up while the first call runs alone
+            self._pool.start_workers(min(len(batch.points), batch.allowance))
         try:
             while pending or batch.remaining:
                 if (disturbed := self._files.disturbed()) and not pending:

@@ -8,9 +8,9 @@ rerun ends where the first run did.
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from itertools import repeat
+from itertools import compress, repeat
 from numbers import Real
 from pathlib import Path
 from typing import Any, TypedDict
@@ -23,15 +23,18 @@ from ttfit.evaluation.batch import Attempt, Batch
 from ttfit.evaluation.dispatch import Counts, Dispatcher
 from ttfit.evaluation.identity import fingerprint, simulator_files
 from ttfit.evaluation.pool import Pool
-from ttfit.evaluation.recheck import Recheck, Unverifiable
+from ttfit.evaluation.recheck import SAMPLED_POINTS, Recheck, Unverifiable
 from ttfit.evaluation.simulators import Command, PythonFunction, PythonSource, Simulator
 from ttfit.evaluation.store import Ledger, Row, Store
 from ttfit.evaluation.watch import ScratchFiles, SimulatorFiles
 from ttfit.meter import Answer, Costly
 from ttfit.model.domain import Domain
 from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import chunks
 
 RETRIES = 2
+# Marks a point that the store lacks. A stored value is finite, or NaN for a failure.
+UNKNOWN = math.inf
 
 
 class EvaluationOptions(TypedDict, total=False):
@@ -151,12 +154,21 @@ class Evaluator(Costly):
             self.counts.failed += int(np.count_nonzero(np.isnan(attempt.values) & ~attempt.retried))
 
     def _served(self, coordinates: Array, allowance: int) -> Answer:
+        """Stored values where there are any, and new evaluations for the rest."""
         ledger = self._ledger = self._ledger or self._open_ledger(coordinates, allowance)
         ledger.refresh()
         keys, known = ledger.keys(coordinates), ledger.known
-        new = {key: row for row, key in enumerate(keys) if key not in known or key in self._failed_before}
-        cost = len(keys) - len(new) + sum(ledger.extra_calls[key] for key in ledger.extra_calls.keys() & keys)
-        self._count_stored([key for key in keys if key not in new], known)
+
+        def looked_up(keys: Sequence[bytes]) -> Array:
+            return np.fromiter(map(known.get, keys, repeat(UNKNOWN)), float, len(keys))
+
+        values = looked_up(keys)
+        unsettled = np.flatnonzero(~np.isfinite(values)).tolist()
+        rows = [row for row in unsettled if values[row] == UNKNOWN or keys[row] in self._failed_before]
+        new = {keys[row]: row for row in rows}
+        charged = ledger.extra_calls.keys() & keys if ledger.extra_calls else ()
+        cost = len(keys) - len(new) + sum(ledger.extra_calls[key] for key in charged)
+        self._count_stored(keys, len(keys) - len(rows), failures=len(unsettled) - len(rows))
         points = coordinates[list(new.values())]
 
         def commit(attempts: list[Attempt]) -> None:
@@ -166,24 +178,24 @@ class Evaluator(Costly):
         retries = [0 if key in self._failed_before else self._retries for key in new]
         batch = self._run(points, retries, allowance - cost, commit)
         self._failed_before.difference_update(new)
-        known.update(
-            (key, value) for key, value, done in zip(new, batch.values.tolist(), batch.settled) if done
-        )
-        values = np.array([known.get(key, math.nan) for key in keys])
-        answered = np.array([key in known for key in keys])
+        known.update(compress(zip(new, batch.values.tolist()), batch.settled.tolist()))
+        values[rows] = looked_up([keys[row] for row in rows])
+        answered = values != UNKNOWN
         if batch.outputs:
             ledger.refresh()
         outputs = list(map(ledger.outputs.get, keys)) if ledger.outputs else None
-        return Answer(values, answered, min(cost + batch.calls, allowance), outputs)
+        return Answer(
+            np.where(answered, values, np.nan), answered, min(cost + batch.calls, allowance), outputs
+        )
 
-    def _count_stored(self, keys: list[bytes], known: dict[bytes, float]) -> None:
-        paid = self._paid_in_check.intersection(keys)
+    def _count_stored(self, keys: Sequence[bytes], stored: int, failures: int) -> None:
+        """Count the `stored` points among the keys as reused, but as new if the check evaluated them."""
+        paid = self._paid_in_check.intersection(keys) if self._paid_in_check else set()
         self._paid_in_check -= paid
-        failures = sum(math.isnan(known[key]) for key in keys)
         self.counts.new += len(paid)
-        self.counts.reused += len(keys) - len(paid)
+        self.counts.reused += stored - len(paid)
         self.counts.failed += failures
-        self._dispatcher.resumed |= failures < len(keys)
+        self._dispatcher.resumed |= failures < stored
 
     def _open_ledger(self, coordinates: Array, allowance: int) -> Ledger:
         """The part of the store that holds this simulator's values. The run first needs `coordinates`."""
@@ -199,9 +211,9 @@ class Evaluator(Costly):
 
             return self._run(points, 0, allowance - self.counts.calls, keep).values
 
-        ledger, wanted = ledgers[0], ledgers[0].keys(coordinates)
+        ledger = ledgers[0]
         if self._recheck:
-            recheck = Recheck(evaluate, domain, wanted)
+            recheck = Recheck(evaluate, domain, ledger.keys(coordinates[:SAMPLED_POINTS]))
             try:
                 found = recheck.matching(ledgers)
             except Unverifiable:
@@ -224,7 +236,11 @@ class Evaluator(Costly):
         return ledger
 
     def _commit_checks(self, ledger: Ledger, checks: list[Row], coordinates: Array) -> None:
-        """The calls that stored points save pay for the check. Any more are charged to the first point."""
+        """Store the evaluations of the check, and settle what they cost the budget.
+
+        A stored point costs the budget one call although it needs none, which pays for one call of the check.
+        Calls beyond those are charged to the run's first point, so that a rerun is charged the same.
+        """
         keys = ledger.keys_of([row.point for row in checks])
         self._failed_before.difference_update(keys)
         self._paid_in_check = {
@@ -232,10 +248,15 @@ class Evaluator(Costly):
             for key, row in zip(keys, checks)
             if row.value is not None and math.isnan(ledger.known.get(key, math.nan))
         }
-        wanted = set(ledger.keys(coordinates)) - self._failed_before
-        saved = len(wanted & (ledger.known.keys() | self._paid_in_check))
+        saved: set[bytes] = set()
+        for part in chunks(len(coordinates), SAMPLED_POINTS):
+            if len(saved) < len(checks):
+                wanted = set(ledger.keys(coordinates[part])) - self._failed_before
+                saved |= {key for key in wanted if key in ledger.known or key in self._paid_in_check}
         (first,) = ledger.points(coordinates[:1])
-        ledger.add([row._replace(charged_to=None if k < saved else first) for k, row in enumerate(checks)])
+        ledger.add(
+            [row._replace(charged_to=None if k < len(saved) else first) for k, row in enumerate(checks)]
+        )
 
 
 def _rows(ledger: Ledger, coordinates: Array, attempt: Attempt) -> list[Row]:

@@ -59,6 +59,11 @@ class Pool:
         except Exception as error:  # executors share no type of error; Dask's is a plain Exception
             raise _executor_lost(error) from error
 
+    def start_workers(self, count: int) -> None:
+        """Start up to `count` of the local processes now, in the order in which they will be used."""
+        for worker in self._workers[::-1][:count]:
+            worker.start_early()
+
     def has_no_workers(self) -> bool:
         """Whether the executor is Dask's, and its cluster is empty."""
         with suppress(Exception):  # another executor, or a lost scheduler, which the futures report

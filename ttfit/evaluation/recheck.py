@@ -42,7 +42,7 @@ class Recheck:
     """`evaluate` gives values at coordinates, and `wanted` are the keys of the points that the run needs."""
 
     def __init__(self, evaluate: Callable[[Array], Array], domain: Domain, wanted: Sequence[bytes]) -> None:
-        self._evaluate, self._domain, self._wanted = evaluate, domain, wanted[:SAMPLED_POINTS]
+        self._evaluate, self._domain, self._wanted = evaluate, domain, wanted
         self._fresh: dict[bytes, list[float]] = {}
         self._failures = 0
 

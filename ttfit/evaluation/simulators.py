@@ -259,7 +259,7 @@ class Command:
         if status.returncode:
             raise Failure(f"{shlex.join(arguments)} ended with status {status.returncode}\n{printed}".strip())
         if self.outputs:
-            return deck.results(self.outputs, folder, content)
+            return deck.Reader(self.outputs, folder, content).results()
         values = [parse_number(line) for line in lines[-len(points) - bool(self.batch) :]]
         if self.batch and len(values) > len(points) and values.pop(0) is not None:
             raise Failure(

@@ -15,16 +15,16 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ttfit.errors import InputError, TTFitError
 from ttfit.evaluation.identity import CALLABLE
-from ttfit.files import write_csv
 from ttfit.model.domain import Domain
-from ttfit.model.layout import Layout, Results
+from ttfit.model.layout import Results
 from ttfit.tensor.linalg import Array
 
 STORE_NAME = "evaluations.sqlite"
@@ -155,39 +155,30 @@ class Store:
         with self.transaction("DEFERRED") as database:
             return bool(database.execute("SELECT 1 FROM evaluations WHERE value NOT NULL").fetchone())
 
-    def export(self, stream: IO[str]) -> None:
-        """Every attempt as CSV: the simulator's number, the point, the values, the duration and any error."""
+    def axes(self) -> dict[int, list[tuple[str, bool]]]:
+        """For each simulator's number, the names of its axes and whether they are categorical."""
         with self.transaction("DEFERRED") as database:
-            axes = {
+            return {
                 key: json.loads(text) for key, text in database.execute("SELECT id, axes FROM simulators")
             }
-            labels = dict(database.execute("SELECT code, label FROM labels"))
-            # Read whole, so that a slow reader of the CSV does not lock out a running job.
-            stored = database.execute(
-                "SELECT id, simulator, point, value, seconds, error FROM evaluations"
-            ).fetchall()
-            outputs = _outputs(database, 0)
-        layout = Layout.of(list(outputs.values())) if outputs else Layout()
-        names = list(dict.fromkeys(name for listed in axes.values() for name, _ in listed))
 
-        def rows() -> Iterator[list[object]]:
-            for number, simulator, point, value, *results in stored:
-                pairs = zip(axes[simulator], np.frombuffer(point, "<f8").tolist())
-                cells = {name: labels.get(x, x) if categorical else x for (name, categorical), x in pairs}
-                several = (
-                    [None if math.isnan(x) else x for x in layout.matrix([outputs.get(number)])[0].tolist()]
-                    if layout
-                    else []
-                )
-                yield [
-                    simulator,
-                    *map(cells.get, names),
-                    None if number in outputs else value,
-                    *several,
-                    *results,
-                ]
+    def labels(self) -> dict[float, str]:
+        """The categories, by the numbers that stand for them in stored points."""
+        with self.transaction("DEFERRED") as database:
+            return dict(database.execute("SELECT code, label FROM labels"))
 
-        write_csv(stream, ["simulator", *names, "value", *layout.labels, "seconds", "error"], rows())
+    def outputs(self) -> tuple[int, dict[int, Results]]:
+        """The id of the last attempt, and up to there the several outputs of those that have them, by id."""
+        with self.transaction("DEFERRED") as database:
+            return _last_id(database), {
+                number: found for number, (_, found) in read_outputs(database).items()
+            }
+
+    def attempts(self, after: int, last: int, count: int) -> list[tuple[Any, ...]]:
+        """Up to `count` rows of (id, simulator, point, value, seconds, error), with ids in (after, last]."""
+        with self.transaction("DEFERRED") as database:
+            query = "SELECT * FROM evaluations WHERE id > ? AND id <= ? ORDER BY id LIMIT ?"
+            return database.execute(query, [after, last, count]).fetchall()
 
 
 class Ledger:
@@ -200,7 +191,7 @@ class Ledger:
         self.extra_calls: Counter[bytes] = Counter()
         self.attempts = self.last_row = 0
         self.last_error: str | None = None
-        self._logarithmic = [k for k, axis in enumerate(domain) if axis.scale == "log" or axis.distribution]
+        self._rounded = [k for k, axis in enumerate(domain) if axis.scale == "log" or axis.distribution]
         self._exact: dict[bytes, bytes] = {}  # the stored point, where it differs from its key
         self._codes = {
             k: np.array([_code(str(value)) for value in axis.values or ()])
@@ -220,14 +211,15 @@ class Ledger:
             points[:, k] = codes[coordinates[:, k].astype(int)]
         return _as_bytes(points)
 
-    def keys(self, coordinates: Array) -> list[bytes]:
+    def keys(self, coordinates: Array) -> Sequence[bytes]:
         return self.keys_of(self.points(coordinates))
 
-    def keys_of(self, points: list[bytes]) -> list[bytes]:
-        if not self._logarithmic:
+    def keys_of(self, points: Sequence[bytes]) -> Sequence[bytes]:
+        """The keys of stored points: the points themselves, but rounded on some axes (see IGNORED_BITS)."""
+        if not self._rounded:
             return points
         bits = np.frombuffer(b"".join(points), "<i8").reshape(-1, self._width).copy()
-        bits[:, self._logarithmic] = (bits[:, self._logarithmic] + 2 ** (IGNORED_BITS - 1)) >> IGNORED_BITS
+        bits[:, self._rounded] = (bits[:, self._rounded] + 2 ** (IGNORED_BITS - 1)) >> IGNORED_BITS
         return _as_bytes(bits)
 
     def coordinates(self, keys: Sequence[bytes]) -> Array:
@@ -240,35 +232,45 @@ class Ledger:
         return points
 
     def refresh(self) -> None:
-        """Read what was added since the last look, by this run or by another."""
+        """Read what was added since the last call, by this run or by another."""
+        new, scope = "id > ? AND +simulator = ?", [self.last_row, self.number]
+        # A failure that was tried again is charged to its own point, and does not count as the result.
+        retried = "EXISTS (SELECT 1 FROM extra_calls x WHERE evaluation = id AND x.point = e.point)"
         with self._store.transaction("DEFERRED") as database:
-            rows = database.execute(
-                "SELECT id, e.point, value, error, x.point FROM evaluations e"
-                " LEFT JOIN extra_calls x ON evaluation = id WHERE id > ? AND +simulator = ? ORDER BY id",
-                [self.last_row, self.number],
-            ).fetchall()
-            outputs = _outputs(database, self.last_row, self.number)
-        if not rows:
-            return
-        self.attempts, self.last_row = self.attempts + len(rows), rows[-1][0]
-        self.extra_calls.update(self.keys_of([row[-1] for row in rows if row[-1]]))
-        for key, (number, point, value, error, charged_to) in zip(
-            self.keys_of([row[1] for row in rows]), rows
-        ):
-            if self._logarithmic:
-                self._exact.setdefault(key, point)
-            if number in outputs:
-                self.outputs.setdefault(key, outputs[number])
-            if value is not None:
-                if math.isnan(self.known.get(key, math.nan)):
-                    self.known[key] = value
-            elif charged_to != point:
-                self.known.setdefault(key, math.nan)
-                self.last_error = error
+            count, last = database.execute(
+                f"SELECT count(*), max(id) FROM evaluations WHERE {new}", scope
+            ).fetchone()
+            if not count:
+                return
+            results = f"FROM evaluations e WHERE {new} AND (value NOT NULL OR NOT {retried})"
+            cursor = database.execute(f"SELECT point, value {results} ORDER BY id", scope)
+            failures = sum(map(self._learn, iter(lambda: cursor.fetchmany(10_000), [])))
+            if failures:
+                query = f"SELECT error {results} AND value IS NULL ORDER BY id DESC"
+                (self.last_error,) = database.execute(query, scope).fetchone()
+            query = f"SELECT x.point FROM extra_calls x CROSS JOIN evaluations ON evaluation = id WHERE {new}"
+            self.extra_calls.update(self.keys_of([point for (point,) in database.execute(query, scope)]))
+            several = read_outputs(database, *scope).values()
+        for key, (_, outputs) in zip(self.keys_of([point for point, _ in several]), several):
+            self.outputs.setdefault(key, outputs)
+        self.attempts, self.last_row = self.attempts + count, last
+
+    def _learn(self, rows: list[tuple[bytes, float | None]]) -> int:
+        """Add (point, value) rows to `known`, where a point keeps its first value. Returns the failures."""
+        points, values = zip(*rows)
+        keys, known = self.keys_of(points), self.known
+        if self._rounded:
+            self._exact |= {
+                key: point for key, point in zip(keys[::-1], points[::-1]) if key not in self._exact
+            }
+        for key, value in zip(keys, values):
+            if key not in known or math.isnan(known[key]):
+                known[key] = math.nan if value is None else value
+        return values.count(None)
 
     def add(self, rows: Sequence[Row]) -> None:
         with self._store.transaction() as database:
-            (last,) = database.execute("SELECT coalesce(max(id), 0) FROM evaluations").fetchone()
+            last = _last_id(database)
             database.executemany(
                 f"INSERT INTO evaluations VALUES (NULL, {self.number:d}, ?, ?, ?, ?)",
                 (row[:4] for row in rows),
@@ -292,17 +294,43 @@ def _npy(array: Array) -> bytes:
     return stream.getvalue()
 
 
-def _outputs(database: sqlite3.Connection, after: int, simulator: int | None = None) -> dict[int, Results]:
-    """By the evaluation's number. A store of version 1 that is only being read has none."""
+def _from_npy(content: bytes) -> Array:
+    """Like np.load, but much faster, because each distinct header is parsed only once."""
+    start = content.index(b"\n", 10) + 1
+    shape, dtype = _npy_header(content[:start])
+    return np.frombuffer(content, dtype, offset=start).reshape(shape)
+
+
+@lru_cache
+def _npy_header(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
+    np.lib.format.read_magic(stream := io.BytesIO(header))
+    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    return shape, dtype
+
+
+def read_outputs(
+    database: sqlite3.Connection, after: int = 0, simulator: int | None = None
+) -> dict[int, tuple[bytes, Results]]:
+    """The point and the outputs of each attempt that has several, by its id."""
     found: dict[int, Any] = {}
-    if database.execute("PRAGMA user_version").fetchone()[0] > 1:
-        for number, name, content in database.execute(
-            "SELECT id, name, content FROM outputs JOIN evaluations ON id = evaluation"
-            " WHERE evaluation > ? AND simulator = coalesce(?, simulator) ORDER BY evaluation, outputs.rowid",
-            [after, simulator],
-        ):
-            found.setdefault(number, {})[name] = np.load(io.BytesIO(content), allow_pickle=False)
+    if (
+        database.execute("PRAGMA user_version").fetchone()[0] == 1
+    ):  # it is only being read, so was not migrated
+        return found
+    for number, point, name, content in database.execute(
+        "SELECT id, point, name, content FROM outputs CROSS JOIN evaluations ON id = evaluation"
+        " WHERE evaluation > ? AND simulator = coalesce(?, simulator) ORDER BY evaluation, outputs.rowid",
+        [after, simulator],
+    ):
+        try:
+            found.setdefault(number, (point, {}))[1][name] = _from_npy(content)
+        except ValueError as error:
+            raise sqlite3.DatabaseError(f"the output {name} of row {number} cannot be read") from error
     return found
+
+
+def _last_id(database: sqlite3.Connection) -> int:
+    return database.execute("SELECT coalesce(max(id), 0) FROM evaluations").fetchone()[0]
 
 
 def _as_bytes(rows: Array) -> list[bytes]:

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from ttfit.errors import InputError, TTFitError
 from ttfit.evaluation.returned import Failure, Several
-from ttfit.evaluation.simulators import PythonSource, Simulator
+from ttfit.evaluation.simulators import PythonFunction, PythonSource, Simulator
 
 ERROR_TAIL = 2_000
 NOT_FINITE = "the result was NaN, infinite or None"
@@ -28,7 +28,7 @@ _VECTORIZED_HINT = (
     "A vectorised function gets one array (m, d), of objects if there are categories (use .astype(float))."
     " For one point at a time, with whole numbers as integers, set vectorized to false."
 )
-_START = "import sys; sys.path[:] = sys.argv[3:]; from ttfit.evaluation.worker import serve; serve()"
+_START = "import sys; sys.path[:] = sys.argv[3:]; {}from ttfit.evaluation.worker import serve; serve()"
 
 
 class Outcome(NamedTuple):
@@ -69,7 +69,13 @@ class Worker:
         self._simulator, self._timeout = simulator, timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
-        self._closed = False
+        self._closed = self._has_simulator = False
+
+    def start_early(self) -> None:
+        """Start the child before it is needed. It loads the simulator only with its first evaluation."""
+        with self._lock, contextlib.suppress(OSError):  # `evaluate` reports a failure
+            if self._process is None and not self._closed:
+                self._start()
 
     def _start(self) -> None:
         import fcntl
@@ -79,14 +85,17 @@ class Worker:
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115  (closed in discard)
         fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # or writes after a truncation leave holes
         handles = (theirs.fileno(), watched)
+        # A program needs no NumPy, and a file of the user's may set up its environment before importing it.
+        code = _START.format("import numpy; " if isinstance(self._simulator, PythonFunction) else "")
         self._process = subprocess.Popen(
-            [sys.executable, "-u", "-c", _START, *map(str, handles), *map(os.path.abspath, sys.path)],
+            [sys.executable, "-u", "-c", code, *map(str, handles), *map(os.path.abspath, sys.path)],
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
             pass_fds=handles,
             start_new_session=True,
         )
+        self._has_simulator = False
         theirs.close()
         os.close(watched)
 
@@ -95,17 +104,18 @@ class Worker:
         with self._lock:
             if self._closed:
                 return failed(points, 0.0, "cancelled")
-            if fresh := self._process is None:
+            if self._process is None:
                 try:
                     self._start()
                 except OSError as cause:
                     raise TTFitError(f"cannot start a worker process: {cause}; try fewer workers") from cause
         self._log.truncate(0)
         try:
-            if fresh:
+            if not self._has_simulator:
                 # The child answers once it has imported the simulator, which the timeout should not count.
                 self._link.send(self._simulator)
                 self._receive()
+                self._has_simulator = True
             self._link.send(points)
             if self._link.poll(self._timeout):
                 outcome: Outcome = self._receive()

@@ -17,6 +17,7 @@ _DURATION = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
 # Such as 1D1, the name of a well. Fortran's numbers have a point, or a sign after the letter.
 _LABEL = re.compile(r"\d+[dD]\d+")
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(?:\{mark}\d{{2,3}})*\{mark}\d{{3}}") for mark in ".,"}
+_ONES = str.maketrans("23456789", "1" * 8)
 _OTHER = {".": ",", ",": "."}
 
 
@@ -54,6 +55,11 @@ def read_cell(text: str) -> Reading:
         return float(plain.replace("−", "-")) / (100 if match["suffix"] == "%" else 1)
 
     return Reading(value("."), value(","))
+
+
+def digit_pattern(text: str) -> str:
+    """The cell with 1 for each digit but 0. Many cells share a pattern, which shows the same decimal mark."""
+    return text.translate(_ONES)
 
 
 def is_missing(text: str) -> bool:

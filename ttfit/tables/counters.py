@@ -20,13 +20,13 @@ def is_counter(column: Array, others: Sequence[Array], target: Array, first: boo
     Where other inputs change along the count, as in a sorted design or an optimiser's log, the count only
     stands in for them. `first` says that it is the table's first column.
     """
-    if column.dtype == object or not others or not _is_count(column):
+    if not others or not is_count(column):
         return False
     in_order = (np.diff(column) > 0).all() or (np.diff(column) < 0).all()
     if not named:
         return True
     if not (in_order and (first or column.min() in (0, 1))) and (
-        not first or any(other.dtype != object and _is_count(other) for other in others)
+        not first or any(is_count(other) for other in others)
     ):
         return False
     rows = np.argsort(column)[:: max(len(column) // SAMPLED_ROWS, 1)]
@@ -49,9 +49,14 @@ def is_counter(column: Array, others: Sequence[Array], target: Array, first: boo
     return not (trending or smooth) or any(map(_follows_the_rows, terms.T[1:]))
 
 
-def _is_count(column: Array) -> bool:
+def is_count(column: Array) -> bool:
     """Different whole numbers, most of them one apart: rows may have been deleted or sorted."""
-    if len(column) < 3 or not np.isfinite(column).all() or (column % 1).any():
+    if (
+        column.dtype == object
+        or len(column) < 3
+        or not np.isfinite(column).all()
+        or (column != np.floor(column)).any()
+    ):
         return False
     steps = np.diff(np.sort(column))
     return bool(steps.min() == 1 and np.mean(steps == 1) >= 0.5)

@@ -72,7 +72,12 @@ def parsed(text: str, path: Path, separator: str, skipped: int, width: int) -> l
 def _regular(body: str, separator: str) -> str:
     """The text with one separator between cells, and no space before a cell's opening quotation mark."""
     if separator != " ":
-        return re.sub(f"(?<![^{separator}\n]) *+({QUOTED})", r"\1", body) if ' "' in body else body
+        # The search for one character is much faster than that for two.
+        return (
+            re.sub(f"(?<![^{separator}\n]) *+({QUOTED})", r"\1", body)
+            if '"' in body and ' "' in body
+            else body
+        )
     body = re.sub(r"(?m)^[ \t]*#.*$", "", body) if "#" in body else body
     parts = re.split(rf"(?<!\S)({QUOTED})", body) if '"' in body else [body]
     parts[::2] = map(_single_spaced, parts[::2])

@@ -21,16 +21,27 @@ def is_a_state(empty: Array) -> bool:
     return bool(empty.sum() >= max(STATE_ROWS, STATE_SHARE * len(empty)))
 
 
+def empty_cells(numbers: Array, stand_in: float | None) -> Array:
+    """A mask of the cells that are NaN or hold the placeholder."""
+    return np.isnan(numbers) if stand_in is None else np.isnan(numbers) | (numbers == stand_in)
+
+
 def placeholder(numbers: Array, conventional_only: bool = False) -> float | None:
-    """The least or greatest value, if it stands for no value: nines far from the rest, or any number that
-    is so far off that it would squeeze the rest into a point."""
+    """The column's smallest or largest number if it means "no value", else None.
+
+    A number made of nines, such as -999, counts if it is far from the rest. Unless `conventional_only`, so
+    does any number that is so far off that the rest would shrink to a point on the axis.
+    """
     finite = numbers[np.isfinite(numbers)]
     for value in (finite.min(), finite.max()) if len(finite) else ():
-        if not len(rest := finite[finite != value]) or not (width := np.ptp(rest)):
+        if not len(rest := finite[finite != value]):
             continue
-        gap = np.abs(rest - value).min()
+        low, high = rest.min(), rest.max()
+        if not (width := high - low):
+            continue
+        gap = max(low - value, value - high)
         if re.fullmatch(r"-9{2,}\.9*|9{3,}\.9*", np.format_float_positional(value)):
-            if gap > NINES_GAP * width or (value < 0 <= rest.min() and gap > width / NINES_GAP):
+            if gap > NINES_GAP * width or (value < 0 <= low and gap > width / NINES_GAP):
                 return float(value)
         elif not conventional_only and gap > LONE_GAP * width and not is_a_state(numbers == value):
             spans_decades = finite.min() > 0 and np.ptp(np.log(finite)) < NINES_GAP * np.ptp(np.log(rest))

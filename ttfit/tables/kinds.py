@@ -10,8 +10,8 @@ from ttfit import limits
 from ttfit.errors import InputError, suggestion
 from ttfit.model.axis import Axis
 from ttfit.model.domain import AxesLike, Domain, as_numbers
-from ttfit.model.names import category_text, find_name
-from ttfit.tables.gaps import is_a_state, placeholder
+from ttfit.model.names import NameIndex, category_text, find_name
+from ttfit.tables.gaps import empty_cells, is_a_state, placeholder
 from ttfit.tensor.linalg import Array
 
 # Numbers count as a grid if they take at most this many values, each several times over.
@@ -28,12 +28,15 @@ def tabulated(x: Any, axes: AxesLike | None) -> tuple[Domain, Array]:
         domain = Domain(axes)
         return domain, domain.encode(x)
     named = hasattr(x, "keys")
+    if named:
+        _require_few(len(x.keys()))
     columns = {str(key): x[key] for key in x} if named else _numbered_columns(x, list(axes or ()))
-    chosen = {}
+    chosen, names = {}, list(columns)
+    index = NameIndex(names)
     for name, given in (axes or {}).items():
-        if (position := find_name(name, list(columns))) is None:
+        if (position := index.find(name)) is None:
             raise InputError(f"no column is named {name!r}; {suggestion(name, columns)}")
-        chosen[list(columns)[position]] = given
+        chosen[names[position]] = given
     found = {}
     for name, column in columns.items():
         given = chosen.get(name, "auto")
@@ -42,6 +45,10 @@ def tabulated(x: Any, axes: AxesLike | None) -> tuple[Domain, Array]:
             columns[name] = _without_placeholder(name, column)
     domain = Domain(found if named or axes else found.values())
     return domain, domain.encode(columns)
+
+
+def _require_few(inputs: int) -> None:
+    limits.whole_number("the number of variables", inputs, 1, limits.VARIABLES)
 
 
 def _without_placeholder(name: str, column: Any) -> Any:
@@ -62,6 +69,7 @@ def _numbered_columns(x: Any, names: list[str]) -> dict[str, Array]:
     rows = rows[:, None] if rows.ndim == 1 else rows
     if rows.ndim != 2 or not rows.size:
         raise InputError(f"x has shape {rows.shape}; expected (m, d)")
+    _require_few(rows.shape[1])
     if len(names) != rows.shape[1]:
         names = [f"x{k + 1}" for k in range(rows.shape[1])]
     return dict(zip(names, rows.T))
@@ -91,7 +99,7 @@ def inferred_axis(name: str, column: Any, kind: str = "auto") -> Axis:
             raise InputError(f"column {name!r} holds text, so it cannot be {kind}") from None
         return _categories(name, values)
     stand_in = placeholder(numbers) if kind == "auto" else None
-    empty = np.isnan(numbers) | (numbers == stand_in)
+    empty = empty_cells(numbers, stand_in)
     levels = np.unique(numbers[np.isfinite(numbers) & ~empty])
     if not len(levels):
         raise InputError(f"column {name!r} holds no number")

@@ -18,11 +18,17 @@ from ttfit.model.names import plain, tidy
 from ttfit.tables.cells import read_cell
 from ttfit.tables.column import Column
 from ttfit.tables.delimited import parsed
-from ttfit.tables.workbook import WORKBOOKS, as_text, typed_number, workbook_rows
+from ttfit.tables.width import require_few_columns, require_few_inputs
+from ttfit.tables.workbook import WORKBOOKS, as_text, chosen_sheet, typed_number
 from ttfit.tensor.linalg import Array
 
 SEPARATORS = "\t;|, "
 SAMPLED_LINES = 200
+SAMPLED_CHARACTERS = 2**22
+# Whether a row holds data or names is judged by at most this many of its cells.
+JUDGED_COLUMNS = 500
+# A line that opens or closes a block of code in Markdown.
+FENCE = r"(?:`{3,}|~{3,}) ?\w*"
 
 
 class Cells(NamedTuple):
@@ -34,20 +40,26 @@ class Cells(NamedTuple):
     encoding: str | None = None
 
 
-def read_cells(path: Path, wanted: Sequence[str], sheet: str | None, encoding: str | None) -> Cells:
-    """`wanted` are names that the header is expected to hold."""
+def read_cells(
+    path: Path, wanted: Sequence[str], sheet: str | None, encoding: str | None, other_columns: int | None
+) -> Cells:
+    """The file's header and cells. The arguments are those of `Table`."""
     typed = separator = None
     if path.suffix.lower() in WORKBOOKS:
-        cells = workbook_rows(path, wanted, sheet)
-        rows = [list(map(as_text, row)) for row in cells]
-        header, first = _find_header(rows[:SAMPLED_LINES], wanted)
-        columns = [Column(list(map(str.strip, texts))) for texts in zip(*rows[first:])]
-        typed = [np.array(list(map(typed_number, values))) for values in zip(*cells[first:])]
+        read_rows = chosen_sheet(path, wanted, sheet)
+        rows = [list(map(as_text, row)) for row in read_rows(SAMPLED_LINES)]
+        header, first = _find_header(rows, wanted)
+        require_few_inputs(path, rows[first:], other_columns)
+        cells = list(zip(*read_rows(None)[first:]))
+        columns = [Column([as_text(value).strip() for value in values]) for values in cells]
+        typed = [np.array(list(map(typed_number, values))) for values in cells]
     else:
         text, encoding = read_text(path, limits.TABLE_BYTES, encoding)
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
         separator, rows, starts = _sampled_rows(text, path)
+        require_few_columns(path, _usual_width(rows))
         header, row = _find_header(rows, wanted)
+        require_few_inputs(path, rows[row:], other_columns)
         first = starts[row]
         columns = parsed(text, path, separator, first, max(len(header or ()), _usual_width(rows[row:])))
     if not columns:
@@ -57,7 +69,7 @@ def read_cells(path: Path, wanted: Sequence[str], sheet: str | None, encoding: s
 
 
 def _tidied(path: Path, cells: Cells) -> Cells:
-    """Without empty rows, comments, repeats of the header, and columns that have neither name nor cell."""
+    """The cells without empty rows, comments, fences, repeated headers and unnamed empty columns."""
     header, columns, lines = cells.header, cells.columns, cells.lines
     names = [name.strip() for name in [*(header or ()), *[""] * len(columns)][: len(columns)]]
     filled = np.array([column.filled() for column in columns])
@@ -68,6 +80,8 @@ def _tidied(path: Path, cells: Cells) -> Cells:
     for column, name in zip(columns, names):
         repeats = repeats[[cell == name for cell in column[repeats].tolist()]]
     kept[repeats] = False
+    alone = np.flatnonzero(filled[0] & ~filled[1:].any(axis=0))
+    kept[alone] &= ~columns[0][alone].matches(FENCE)
     for row in np.flatnonzero(kept & ~filled[-1] & (cells.separator == " ")):
         raise InputError(
             f"{path}, line {lines[row]}: {filled[:, row].sum()} values where {len(columns)} are expected"
@@ -90,7 +104,7 @@ def _usual_width(rows: Sequence[Sequence[str]]) -> int:
 
 def _sampled_rows(text: str, path: Path) -> tuple[str, list[list[str]], list[int]]:
     """The separator, the first rows, and the number of lines above each row and below the last."""
-    lines = list(islice(io.StringIO(text[: 2**22]), SAMPLED_LINES))
+    lines = list(islice(io.StringIO(text[:SAMPLED_CHARACTERS]), SAMPLED_LINES))
     if lines and re.fullmatch(r'"?sep=."?\s*', lines[0], re.IGNORECASE):
         lines[0] = "\n"
     candidates = []
@@ -102,27 +116,37 @@ def _sampled_rows(text: str, path: Path) -> tuple[str, list[list[str]], list[int
             for row in reader:
                 rows.append(row)
                 starts.append(reader.line_num)
-        except csv.Error as error:
-            raise InputError(f"{path}, line {reader.line_num}: {error}") from error
+        except csv.Error as error:  # with the wrong separator, a long line is one oversized cell
+            problem = f"{path}, line {reader.line_num}: {error}"
+            continue
         width = _usual_width(rows)
         regular = [row for row in rows if len(row) == width]
         cells = [cell for row in regular[-20:] for cell in row[:50] if cell.strip()]
         # The right separator gives rows of one width, and cells that are numbers rather than scraps.
         numeric = sum(read_cell(cell).numeric for cell in cells) / max(len(cells), 1)
         candidates.append(((width > 1) * len(regular) * (1 + numeric), separator, rows, starts))
+    if not candidates:
+        raise InputError(problem)
     return max(candidates, key=lambda candidate: candidate[0])[1:]
 
 
 def _find_header(rows: list[list[str]], wanted: Sequence[str]) -> tuple[list[str] | None, int]:
     """The header, if there is one, and the position of the first row of data."""
     width = _usual_width(rows)
-    limits.whole_number("the number of columns", max(width, 1), 1, limits.TABLE_COLUMNS)
-    filled = [position for position, row in enumerate(rows) if any(map(str.strip, row))]
+    filled = [
+        position
+        for position, row in enumerate(rows)
+        if not re.fullmatch(f"(?:{FENCE})?", "".join(row).strip())
+    ]
     if not filled:
         return None, 0
-    sizes = {position: sum(bool(cell.strip()) for cell in rows[position]) for position in filled}
+    sizes = {position: sum(map(bool, map(str.strip, rows[position]))) for position in filled}
     late = [rows[position] for position in filled[len(filled) // 2 :][-20:] if len(rows[position]) == width]
-    numeric = [k for k in range(width) if 2 * sum(read_cell(row[k]).numeric for row in late) > len(late)]
+    numeric = [
+        k
+        for k in range(min(width, JUDGED_COLUMNS))
+        if 2 * sum(read_cell(row[k]).numeric for row in late) > len(late)
+    ]
     usual = max(sum(bool(cell.strip()) for cell in row) for row in late or [rows[filled[-1]]])
 
     def is_data(position: int) -> bool:
@@ -144,7 +168,7 @@ def _find_header(rows: list[list[str]], wanted: Sequence[str]) -> tuple[list[str
 
     names = {plain(name) for name in wanted if not read_cell(name).numeric}
     wide = [position for position in filled if 2 * sizes[position] > usual]
-    named = [position for position in wide if names & set(map(plain, cleaned(position)))]
+    named = [position for position in wide if _holds_a_name(cleaned(position), names)]
     first = next((p for p in filled if numeric and is_data(p) and p not in named), None)
     above = [position for position in wide if first is None or position < first]
     if not above:
@@ -162,6 +186,12 @@ def _find_header(rows: list[list[str]], wanted: Sequence[str]) -> tuple[list[str
         position for position in above if position > best and _is_units(rows[position]) and first is not None
     ]
     return cleaned(best), max([best, *below]) + 1
+
+
+def _holds_a_name(row: list[str], names: set[str]) -> bool:
+    """Whether a cell is one of the names, which are in the form that `plain` gives."""
+    whole = plain(" ".join(row))  # one call rules out most rows, however wide they are
+    return any(name in whole for name in names) and not names.isdisjoint(map(plain, row))
 
 
 def _is_units(row: list[str]) -> bool:

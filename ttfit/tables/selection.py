@@ -7,7 +7,7 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from ttfit.tables.counters import is_counter
+from ttfit.tables.counters import is_count, is_counter
 from ttfit.tables.kinds import too_varied
 from ttfit.tensor.linalg import Array
 
@@ -23,7 +23,10 @@ MOST_SETTINGS = 3
 LEAST_PLACES = 12
 # Rounding may blur a change of units by at most this share of a column's range.
 MOST_ROUNDING = 0.02
+# These bound the time that a large table takes: the rows that screen pairs of columns for a linear relation,
+# those that screen for columns that follow a label, and the pairs of category columns that are tried.
 SCREENED_ROWS = 2_000
+HEAD_ROWS = 64
 MOST_PAIRS = 200
 
 
@@ -51,7 +54,7 @@ def select(
         return allowed
 
     for k, column in columns.items():
-        if reason := _uninformative(column):
+        if reason := _uninformative(column, codes.get(k)):
             leave_out(k, reason)
     for k, original in _in_other_units(kept):
         if original in kept:
@@ -61,8 +64,14 @@ def select(
     for k in sorted(kept.keys() & codes.keys(), key=lambda k: (kept[k].dtype != object, k not in fixed, k)):
         if _repeats(codes[k]) and (original := originals.setdefault(codes[k].tobytes(), k)) != k:
             leave_out(k, f"it is {names[original]} under other labels")
+    numeric = np.array([k for k, column in kept.items() if column.dtype != object], dtype=int)
+    heads = (
+        np.array([kept[k][:HEAD_ROWS] for k in numeric]).reshape(len(numeric), min(len(target), HEAD_ROWS)).T
+    )
     for k in sorted(kept.keys() & codes.keys(), key=lambda k: -codes[k].max()):
-        if k not in kept or not (settings := _settings_of(k, codes[k], kept)):
+        # The first rows rule out most numeric columns at once, which matters in a wide table.
+        candidates = numeric[follows_labels(codes[k][:HEAD_ROWS], heads)].tolist()
+        if k not in kept or not (settings := _settings_of(k, codes[k], kept, candidates)):
             continue
         numbered = len({re.sub(r"\d+", "0", str(label)) for label in set(kept[k].tolist())}) == 1
         if len(settings) > MOST_SETTINGS and not numbered:
@@ -76,27 +85,29 @@ def select(
     for k in sorted(kept.keys() & codes.keys()):
         if pair := _numbered_pair(k, codes, kept):
             leave_out(k, f"it only numbers the combinations of {names[pair[0]]} and {names[pair[1]]}")
-    for k in list(kept):
+    for k in [k for k, column in kept.items() if is_count(column)]:
         others = [column for other, column in kept.items() if other != k]
         if is_counter(kept[k], others, target, first=k == 0, named=k not in unnamed):
             leave_out(k, "it counts the rows")
     return selection
 
 
-def _uninformative(column: Array) -> str | None:
+def _uninformative(column: Array, codes: Array | None) -> str | None:
+    """Why the column can explain nothing, if that is so."""
     if column.dtype != object:
         missing = np.isnan(column)
         if missing.all():
             return "it is empty"
         constant = np.ptp(column[~missing]) == 0 and missing.sum() < LEAST_OCCURRENCES
         return "it is constant" if constant else None
-    texts = column[column != ""]
-    counts = np.bincount(_codes(texts))
-    if not len(texts):
+    assert codes is not None
+    counts = np.bincount(codes[column != ""])
+    counts = counts[counts > 0]
+    if not len(counts):
         return "it is empty"
     if counts.max() == len(column):
         return "it is constant"
-    if 2 * len(texts) < len(column) and counts.max() < LEAST_OCCURRENCES:
+    if 2 * counts.sum() < len(column) and counts.max() < LEAST_OCCURRENCES:
         return "it holds only a few remarks"
     if too_varied(len(counts), len(column)) or len(counts) == len(column):
         return "nearly every row has its own text"
@@ -108,16 +119,16 @@ def _may_be_labels(column: Array) -> bool:
     if column.dtype == object:
         return True
     numbers = column[np.isfinite(column)]
-    if not len(numbers) or numbers.min() not in (0, 1) or (numbers % 1).any():
+    if not len(numbers) or numbers.min() not in (0, 1) or (numbers != np.floor(numbers)).any():
         return False
     return len(np.unique(numbers)) == np.ptp(numbers) + 1
 
 
 def _codes(column: Array) -> Array:
     """The values numbered in the order in which they first occur, so that recodings get equal codes."""
-    numbers: dict[object, int] = {}
-    items = column if column.dtype == object else np.nan_to_num(column, nan=np.inf)
-    return np.array([numbers.setdefault(item, len(numbers)) for item in items.tolist()], dtype=int)
+    items = (column if column.dtype == object else np.nan_to_num(column, nan=np.inf)).tolist()
+    numbers = {item: number for number, item in enumerate(dict.fromkeys(items))}
+    return np.fromiter(map(numbers.__getitem__, items), int, len(items))
 
 
 def _repeats(codes: Array) -> bool:
@@ -125,16 +136,22 @@ def _repeats(codes: Array) -> bool:
     return len(codes) >= max(LEAST_ROWS, 2 * (codes.max() + 1))
 
 
-def _settings_of(k: int, codes: Array, columns: Mapping[int, Array]) -> list[int]:
+def follows_labels(labels: Array, matrix: Array) -> Array:
+    """For each column of the matrix (m, n), whether it is constant among the rows that share a label."""
+    _, first_rows, positions = np.unique(labels, return_index=True, return_inverse=True)
+    return (matrix[first_rows[positions]] == matrix).all(axis=0)
+
+
+def _settings_of(k: int, codes: Array, columns: Mapping[int, Array], candidates: list[int]) -> list[int]:
     """The numeric columns that are constant within each label of column k, if together they identify it."""
-    if not _repeats(codes):
+    candidates = [other for other in candidates if other != k and other in columns]
+    if not candidates or not _repeats(codes):
         return []
     first_rows, settings = np.unique(codes, return_index=True)[1], {}
-    for other, column in columns.items():
-        if other != k and column.dtype != object:
-            levels = column[first_rows]
-            if np.array_equal(levels[codes], column):
-                settings[other] = levels
+    for other in candidates:
+        levels = columns[other][first_rows]
+        if np.array_equal(levels[codes], columns[other]):
+            settings[other] = levels
     if not settings or len(np.unique(np.column_stack(list(settings.values())), axis=0)) < len(first_rows):
         return []
     if columns[k].dtype != object:

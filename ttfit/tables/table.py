@@ -12,9 +12,17 @@ from typing import Any
 import numpy as np
 
 from ttfit.errors import InputError, suggestion
-from ttfit.model.names import find_name, tidy
-from ttfit.tables.cells import SIMPLE, Reading, is_missing, marks_shown, may_be_thousands, read_cell
-from ttfit.tables.gaps import is_a_state, placeholder
+from ttfit.model.names import NameIndex, find_name, tidy
+from ttfit.tables.cells import (
+    SIMPLE,
+    Reading,
+    digit_pattern,
+    is_missing,
+    marks_shown,
+    may_be_thousands,
+    read_cell,
+)
+from ttfit.tables.gaps import empty_cells, is_a_state, placeholder
 from ttfit.tables.kinds import KINDS
 from ttfit.tables.layout import read_cells
 from ttfit.tables.selection import Selection, select
@@ -28,7 +36,11 @@ INFINITE = 1e300
 
 
 class Table:
-    """`notes` gathers each choice that was made in reading it."""
+    """The cells of a file, which are read as numbers or categories on request.
+
+    `wanted` are names that help to find the header. If all columns but `other_columns` are to be inputs, a
+    table with too many is refused from its first rows. `notes` lists the choices made while reading.
+    """
 
     def __init__(
         self,
@@ -37,13 +49,15 @@ class Table:
         sheet: str | None = None,
         decimal: str | None = None,
         encoding: str | None = None,
+        other_columns: int | None = None,
     ) -> None:
         if decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ',', not {decimal!r}")
         self.path, self._decimal = path, decimal
-        cells = read_cells(path, wanted, sheet, encoding)
+        cells = read_cells(path, wanted, sheet, encoding, other_columns)
         self.header, self.columns, self._lines, self._typed, self._separator = cells[:5]
         self.names = [name or f"x{k + 1}" for k, name in enumerate(self.header or [""] * len(self.columns))]
+        self._index = NameIndex(self.names)
         self._letters_known = encoding is not None or (cells.encoding or "utf").lower().startswith(
             ("utf", "ascii")
         )
@@ -54,7 +68,7 @@ class Table:
     def column(self, name: str) -> int:
         """The position of a column given by its name, or by its number from 1."""
         try:
-            position = find_name(name, self.names)
+            position = self._index.find(name)
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
         if position is not None:
@@ -72,6 +86,15 @@ class Table:
         self.columns, self._lines = [column[rows] for column in self.columns], self._lines[rows]
         self._typed = self._typed and [numbers[rows] for numbers in self._typed]
 
+    def drop_remarks(self) -> None:
+        """Leave out rows of one cell in a table of several columns, such as a program's "Finished"."""
+        if len(self.columns) > 1:
+            alone = np.flatnonzero(~np.any([column.filled() for column in self.columns[1:]], axis=0))
+            cells = zip(alone, self.columns[0][alone].tolist())
+            remarks = [row for row, cell in cells if not (read_cell(cell).numeric or is_missing(cell))]
+            if len(remarks) < len(self._lines):
+                self.keep(~np.isin(np.arange(len(self._lines)), remarks))
+
     def places(self, rows: Array) -> str:
         """The lines of the rows that a mask marks, in words."""
         lines = self._lines[rows]
@@ -87,11 +110,16 @@ class Table:
         """The decimal marks that the table as a whole shows."""
         count = max(20_000 // len(self.columns), 4)
         samples = (column[self._written(k)].sample(count) for k, column in enumerate(self.columns))
-        return marks_shown(map(read_cell, {cell for sample in samples for cell in sample}))
+        return marks_shown(
+            map(read_cell, {digit_pattern(cell) for sample in samples for cell in sample.tolist()})
+        )
 
     def is_numeric(self, k: int) -> bool:
         """Whether most of the column's cells that are not missing are numbers."""
-        cells = [cell for cell in self.columns[k].sample(500) if not is_missing(cell)]
+        sample = self.columns[k].sample(500)
+        if sample.matches(SIMPLE["."]).all():  # the usual case, decided quickly
+            return True
+        cells = [cell for cell in sample.tolist() if not is_missing(cell)]
         numbers = sum(read_cell(re.sub(r"(?<=\d)\s+\S+$", "", cell)).numeric for cell in cells)
         if all(re.fullmatch(r"\d+[A-Za-z]\d+", cell) for cell in cells):
             return 0 < numbers == len(cells)  # among 1A1 and 1D1, 1E1 is a label too
@@ -135,7 +163,7 @@ class Table:
     def _refuse_thousands(self, k: int, values: Array) -> None:
         """Where nothing shows the decimal mark, 1.200 is in doubt among semicolons, or beside an 870."""
         pointed = self.columns[k].matches(r".*\..*") & self._written(k) & np.isfinite(values)
-        if pointed.any() and all(map(may_be_thousands, self.columns[k][pointed].sample(500))):
+        if pointed.any() and all(map(may_be_thousands, self.columns[k][pointed].sample(500).tolist())):
             plain = np.abs(values[~pointed & np.isfinite(values)])
             if self._separator == ";" or (len(plain) and np.median(plain) > np.abs(values[pointed]).max()):
                 raise self._refusal(k, int(np.argmax(pointed)), AMBIGUOUS)
@@ -260,7 +288,7 @@ def measurements(
 def _close_gaps(table: Table, k: int, column: Array, find_placeholder: bool) -> list[str]:
     """What becomes of the rows without a value. A placeholder in just a few is overwritten with NaN."""
     stand_in = placeholder(column) if find_placeholder else None
-    if not (empty := np.isnan(column) | (column == stand_in)).any():
+    if not (empty := empty_cells(column, stand_in)).any():
         return []
     said = f"{table.names[k]} is empty" if stand_in is None else f"{table.names[k]} is {stand_in:g} or empty"
     if is_a_state(empty):

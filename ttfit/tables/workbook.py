@@ -4,7 +4,8 @@ import datetime
 import io
 import math
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,19 @@ from ttfit import limits
 from ttfit.errors import InputError, suggestion
 from ttfit.files import read_bytes
 from ttfit.model.names import plain
+from ttfit.tables.width import require_few_columns
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+# A sheet's header is sought in this many rows.
+HEADER_ROWS = 20
+Rows = list[list[Any]]
 
 
-def workbook_rows(path: Path, wanted: Sequence[str], sheet: str | None) -> list[list[Any]]:
-    """The cells with their own types. A hidden sheet is read only if it is asked for."""
+def chosen_sheet(path: Path, wanted: Sequence[str], sheet: str | None) -> Callable[[int | None], Rows]:
+    """A function that gives the first so many rows of the table's sheet, or all of them for None.
+
+    Without `sheet`, it is the visible sheet whose first rows hold most of the `wanted` names.
+    """
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     content = io.BytesIO(read_bytes(path, limits.TABLE_BYTES))
@@ -42,14 +50,14 @@ def workbook_rows(path: Path, wanted: Sequence[str], sheet: str | None) -> list[
             raise InputError(
                 f"{path} has no sheet {sheet!r}; {suggestion(sheet or '', workbook.sheet_names)}"
             )
-        sheets = {name: _rows(workbook, name) for name in names}
+        sheets = {name: _loaded(workbook, name) for name in names}
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is not a workbook, or is damaged: {error}") from error
     sought = set(map(plain, wanted))
     matches = {
-        name: max(len(sought & set(map(plain, row))) for row in rows[:20])
-        for name, rows in sheets.items()
-        if len(rows) > 1
+        name: max(len(sought & set(map(plain, row))) for row in rows)
+        for name, loaded in sheets.items()
+        if len(rows := _rows(*loaded, HEADER_ROWS)) > 1
     }
     choices = [name for name, count in matches.items() if count == max(matches.values())]
     if len(choices) != 1:
@@ -58,19 +66,25 @@ def workbook_rows(path: Path, wanted: Sequence[str], sheet: str | None) -> list[
             if choices
             else f"{path} holds no rows of data"
         )
-    return sheets[choices[0]]
+    cells, merged = sheets[choices[0]]
+    require_few_columns(path, cells.end[1] + 1)
+    return partial(_rows, cells, merged)
 
 
-def _rows(workbook: Any, name: str) -> list[list[Any]]:
-    """A merged cell fills its range, unless it is text across one row: a title or a footnote."""
+def _loaded(workbook: Any, name: str) -> tuple[Any, list[Any]]:
+    """A sheet, and the ranges of its merged cells."""
     from python_calamine import MergedCellsNotSupported
 
     try:
         sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
-        merged = sheet.merged_cell_ranges
+        return sheet, sheet.merged_cell_ranges
     except MergedCellsNotSupported:  # in ods files
-        sheet, merged = workbook.get_sheet_by_name(name, load_merged_cells=False), []
-    rows = sheet.to_python(skip_empty_area=False)
+        return workbook.get_sheet_by_name(name, load_merged_cells=False), []
+
+
+def _rows(sheet: Any, merged: list[Any], count: int | None) -> Rows:
+    """Typed cells. A merged cell fills its range, unless it is text across one row: a title or a footnote."""
+    rows = sheet.to_python(skip_empty_area=False, nrows=count)
     for (top, left), (bottom, right) in merged:
         for value in rows[top][left : left + 1] if top < len(rows) else ():
             for row in rows[top : bottom + 1] if bottom > top or not isinstance(value, str) else ():
@@ -88,5 +102,8 @@ def typed_number(value: object) -> float:
 
 
 def as_text(value: object) -> str:
+    """A cell as it would be written in a text file."""
+    if type(value) is float:  # the usual case, taken quickly
+        return repr(value).removesuffix(".0")
     number = typed_number(value)
     return str(value) if math.isnan(number) else repr(number).removesuffix(".0")
