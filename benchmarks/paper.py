@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -13,17 +14,18 @@ from benchmarks.common import CONFIGS, PAPER_AXES, PAPER_RANKS, SEEDS, TTFIT, Ro
 from ttfit.tensor.train import along
 
 NODES = PAPER_AXES[0].nodes
-TARGETS = {
-    "error, 500 fibers, 20 plain sweeps": ("≤ 0.075", "≤ 1.0"),
-    "error, 500 fibers, converged": ("≤ 0.062", "≤ 0.40"),
-    "error, 500 fibers, `degree` 4 and 2": ("≤ 0.016", "≤ 0.030"),
-    "one sweep, against `teneva.als`": ("≥ 20×", "≥ 20×"),
-    "time to teneva's error after 20 sweeps": ("≥ 50×", "≥ 50×"),
-    "noise-free cross to 1e-10: evaluations (error)": ("≤ 18,000", "≤ 138,000"),
-    "the same: time against `teneva.cross`": ("≥ 10×", "≥ 10×"),
-    "`train.at`, 10⁶ points, against `get_many`": ("≥ 8×", "≥ 5×"),
-    "peak memory of `ttfit als`, converged": ("", "< 600 MB"),
-}
+LABELS = (
+    "error, 500 fibers, 20 plain sweeps",
+    "error, 500 fibers, converged",
+    "error, 500 fibers, `degree` 4 and 2",
+    "one sweep, against `teneva.als`",
+    "time to teneva's error after 20 sweeps",
+    "a whole converged `als`, with its cross and sampling, against 11 sweeps of teneva",
+    "noise-free cross to 1e-10: evaluations (error)",
+    "the same: time against `teneva.cross`",
+    "`train.at`, 10⁶ points, against `get_many`",
+    "peak memory of `ttfit als`, converged",
+)
 
 
 def ratio(theirs: float, ours: float) -> str:
@@ -78,6 +80,8 @@ def least_squares(name: str) -> Iterator[str]:
         next(step.seconds for step in run() if ttfit.exact_error(step.model, exact) <= goal) for _ in range(2)
     )
     yield f"{ratio(their_time, our_time)} to {goal:.3g}"
+    whole = partial(ttfit.als, function, PAPER_AXES, ranks=PAPER_RANKS[name], fibers=500)
+    yield ratio(theirs[10][0], float(np.median([timed(partial(whole, seed=seed))[0] for seed in SEEDS])))
 
 
 def crosses(name: str) -> Iterator[str]:
@@ -115,13 +119,9 @@ def memory(name: str) -> str:
         return f"{process(arguments, folder).megabytes:.0f} MB"
 
 
-def targets() -> list[Row]:
+def against_teneva() -> list[Row]:
     columns = [[*errors(name), *least_squares(name), *crosses(name), memory(name)] for name in PAPER_RANKS]
-    rows = [
-        [label, first, goals[0], second, goals[1]]
-        for (label, goals), first, second in zip(TARGETS.items(), *columns)
-    ]
-    return [["", "Rosenbrock", "target", "quadratic", "target"], *rows]
+    return [["", "Rosenbrock", "quadratic"], *map(list, zip(LABELS, *columns, strict=True))]
 
 
-TABLES = [targets]
+TABLES = [against_teneva]

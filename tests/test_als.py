@@ -72,7 +72,8 @@ def test_a_core_solves_the_flattened_least_squares_problem(k, degree):
 
 
 @pytest.mark.parametrize(
-    ("shape", "rank", "count"), [((4, 5, 6, 4), 3, 20), ((7, 3, 2, 3, 7), 21, 40), ((5,), 1, 1)]
+    ("shape", "rank", "count"),
+    [((4, 5, 6, 4), 3, 20), ((7, 3, 2, 3, 7), 21, 40), ((5,), 1, 1), ((6, 6, 2, 6, 6), 35, 12)],
 )
 def test_the_normal_operator_is_that_of_the_flattened_jacobian(shape, rank, count):
     rng = np.random.default_rng(0)
@@ -187,16 +188,18 @@ def test_keeping_fewer_summaries_changes_no_sweep():
     assert np.array_equal(*results)
 
 
-def test_many_variables_converge_in_few_steps_before_the_cross_joins():
+def test_many_variables_converge_in_few_iterations_despite_the_fibers_of_the_cross(monkeypatch):
     function, axes = ttfit.builtin("rosenbrock", 64), cube(64, 11, -2, 2)
-    errors = []
-    ttfit.als(
-        noisy(function, gaussian=0.3),
-        axes,
-        ranks=3,
-        fibers=150,
-        callback=lambda step: errors.append(
-            (step.sweep, ttfit.exact_error(step.model, function.exact(axes)))
-        ),
-    )
-    assert dict(errors)[3] < 0.3 and errors[-1][1] < 0.15
+    products, normal = [], Tangent.normal
+    monkeypatch.setattr(Tangent, "normal", lambda *arguments: products.append(1) or normal(*arguments))
+    fit = ttfit.als(noisy(function, gaussian=0.3), axes, ranks=3, fibers=150)
+    assert ttfit.exact_error(fit.model, function.exact(axes)) < 0.12 and len(products) < 100
+
+
+@pytest.mark.parametrize("degree", [None, 2])
+def test_gauss_newton_reaches_the_minimum_that_many_sweeps_reach(degree):
+    options = {"ranks": 3, "fibers": 40, "degree": degree}
+    function, axes = noisy(ttfit.builtin("rosenbrock", 4), gaussian=0.3), cube(4, 11, -2, 2)
+    function = function if degree is None else noisy(lambda x: x.sum(axis=1) ** 2, gaussian=0.03)
+    converged, swept = (ttfit.als(function, axes, **options, sweeps=sweeps) for sweeps in (None, 150))
+    assert converged.train_error == pytest.approx(swept.train_error, rel=1e-3)

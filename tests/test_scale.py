@@ -11,7 +11,7 @@ import ttfit
 from tests.conftest import cube, fresh_error, noisy, rms
 from ttfit.regression.features import Features, Knot
 from ttfit.tensor import kernels
-from ttfit.tensor.padding import padded
+from ttfit.tensor.padding import by_node
 from ttfit.tensor.piece_kernels import squares
 from ttfit.tensor.threads import parallel_map
 
@@ -51,10 +51,10 @@ def test_moments_give_the_normal_equations_of_the_design_matrix(kind, rank, next
     assert np.allclose((quadratic * squares(right)).sum(axis=0), ((design @ gram) * design).sum(axis=1))
 
 
-@pytest.mark.parametrize(("height", "width", "rows"), [(1, 1, 0), (3, 3, 50), (5, 27, 20), (30, 21, 3_000)])
+@pytest.mark.parametrize(("height", "width", "rows"), [(1, 1, 0), (3, 3, 50), (5, 27, 20), (45, 21, 3_000)])
 def test_carry_and_collect_by_loop_and_by_blas(height, width, rows):
     rng = np.random.default_rng(0)
-    matrices, nodes = padded(rng.normal(size=(4, height, width))), rng.integers(4, size=rows, dtype=np.int32)
+    matrices, nodes = by_node(rng.normal(size=(height, 4, width))), rng.integers(4, size=rows, dtype=np.int32)
     vectors, out, sums = (
         rng.normal(size=(rows, height + 1)),
         np.empty((rows, matrices.shape[2])),

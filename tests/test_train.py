@@ -136,3 +136,17 @@ def test_cores_pass_to_and_from_teneva():
 def test_misuse_is_named(call, message):
     with pytest.raises(ttfit.InputError, match=message):
         call(ttfit.TensorTrain.constant((3, 3), 1))
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3, 4, 5, 9, 21, 45])
+def test_entries_are_products_of_matrices_at_any_rank(rank):
+    rng = np.random.default_rng(rank)
+    train = random_train(rng, (3, 900, 2, 700, 4), rank)
+    indices = rng.integers(train.shape, size=(150, 5))
+    expected = [
+        np.linalg.multi_dot([core[:, i] for core, i in zip(train.cores, row)]).item() for row in indices
+    ]
+    assert np.allclose(train.at(indices), expected)
+    indices[140, 2] = -1
+    with pytest.raises(ttfit.InputError, match=rf"index \[{indices[140, 0]}, {indices[140, 1]}, -1"):
+        train.at(indices)

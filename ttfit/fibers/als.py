@@ -26,7 +26,6 @@ from ttfit.tt_cross.grid import Tensor
 
 FibersLike = int | Sequence[int] | Mapping[str, float] | Fibers
 CHECKS = 1_000
-MANY_VARIABLES = 60
 MOST_FIBERS = 10**7
 
 
@@ -78,7 +77,8 @@ class Als:
         if self._own is not None and self._own.shape != shape:
             raise InputError(f"the fibers have lengths {self._own.shape}, but the grid has shape {shape}")
         self._checks = min(CHECKS, max(budget // 20, 1)) * self.evaluable
-        self._untouched, self._settled = 0, False
+        self._untouched = 0
+        self._from_cross: list[int] = []  # how many fibers along each axis come from the cross
         self._share = math.inf  # parameters a fitted value
         self._continuous = self.tensor.grid.domain.any_continuous
         if budget < 2 * self._checks:
@@ -146,7 +146,8 @@ class Als:
         self._holdout = Holdout.draw(self.tensor, self.rng, self._checks) if self.evaluable else None
         data = self._own or self._random_fibers(0)
         if self._cross:
-            data += yield from self._cross_start(self._cross)
+            crossed = yield from self._cross_start(self._cross)
+            self._from_cross, data = list(map(len, crossed.values)), data + crossed
         assert self._train is not None
         best = self._train = grid.projected(self._train)
         self._last = self._step(best, fibers=0, sweep=0)
@@ -228,7 +229,9 @@ class Als:
     def _stage(self, data: Fibers, start: TensorTrain, drawn: int) -> Iterator[Step]:
         if not any(np.isfinite(block).any() for block in data.values) and self._own is None:
             return
-        for sweep, (problem, cores) in enumerate(self._iterates(data, start, drawn), 1):
+        problem = FiberProblem(data, self.tensor.grid.subspaces, self._from_cross)
+        self._untouched = problem.untouched_nodes()
+        for sweep, cores in enumerate(self._iterates(problem, (start / problem.scale).cores), 1):
             self._train = TensorTrain(cores) * problem.scale
             error = math.sqrt(problem.loss(cores) / problem.count) * problem.scale
             self._share = problem.parameters(cores) / problem.count
@@ -237,27 +240,13 @@ class Als:
             self._last = self._step(self._train, **self._measured)
             yield self._last
 
-    def _iterates(
-        self, data: Fibers, start: TensorTrain, drawn: int
-    ) -> Iterator[tuple[FiberProblem, list[Array]]]:
-        # The cross's fibers lie at extremes and share their nodes. They tell much, but slow conjugate
-        # gradients tenfold in many variables. So the random fibers alone first remove the cross's error.
-        enough = drawn * sum(data.shape) > 10 * parameter_count(start.ranks, data.shape)
-        stiff = bool(self._cross) and len(data.shape) > MANY_VARIABLES and self.sweeps is None
-        in_two_parts = stiff and enough and not self._settled
-        self._settled |= in_two_parts
-        problem = FiberProblem(data.last(drawn) if in_two_parts else data, self.tensor.grid.subspaces)
-        for cores in islice(sweeps(problem, (start / problem.scale).cores), self.sweeps or 1):
-            yield problem, cores
-        steps = gauss_newton(problem, cores) if self.sweeps is None else ()
-        for cores in steps:
-            yield problem, cores
-        if in_two_parts:
-            near = TensorTrain(cores) * problem.scale
-            problem = FiberProblem(data, self.tensor.grid.subspaces)
-            for cores in gauss_newton(problem, (near / problem.scale).cores, near=True):
-                yield problem, cores
-        self._untouched = problem.untouched_nodes()
+    def _iterates(self, problem: FiberProblem, cores: list[Array]) -> Iterator[list[Array]]:
+        """The sweeps that were asked for, or else one sweep and then Gauss-Newton steps."""
+        if self.sweeps is not None:
+            yield from islice(sweeps(problem, cores), self.sweeps)
+        else:
+            yield (cores := next(sweeps(problem, cores)))
+            yield from gauss_newton(problem, cores)
 
     def _leaner(self) -> TensorTrain | None:
         """The train without the ranks that only fit noise, if it has any and held-out values agree."""

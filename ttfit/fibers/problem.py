@@ -53,7 +53,11 @@ class Side(NamedTuple):
 class FiberProblem:
     """Least squares on fibers, in units of `scale`. All fibers share one numbering, axis after axis."""
 
-    def __init__(self, fibers: Fibers, subspaces: Sequence[Array | None]) -> None:
+    def __init__(
+        self, fibers: Fibers, subspaces: Sequence[Array | None], from_cross: Sequence[int] = ()
+    ) -> None:
+        """Along axis k, the first from_cross[k] fibers are those of a cross, and the others are random."""
+        self._from_cross = from_cross
         self.subspaces, self.shape = subspaces, fibers.shape
         self._all_counted = fibers.counted_once()
         self.count = int(np.count_nonzero(self._all_counted))
@@ -133,7 +137,7 @@ class FiberProblem:
         parallel_map(carry, range(count))
         return new
 
-    def _equations(self, k: int, left: Side, right: Side) -> tuple[Array, Array]:
+    def equations(self, k: int, left: Side, right: Side) -> tuple[Array, Array]:
         """For each node of axis k: the packed block Σ left Gram ⊗ right Gram, and the moments (r, r')."""
         from ttfit.tensor import kernels
 
@@ -165,38 +169,42 @@ class FiberProblem:
         blocks, moments = totals(parallel_map(collect, range(count)))
         return blocks, moments[:, :, : right.rank]
 
-    def marginals(self, k: int, left: Side, right: Side) -> tuple[Array, Array]:
-        """Each node's block traced over its right index, (n, r, r), and over its left, (n, r', r')."""
-        blocks, first, second = (
-            self._equations(k, left, right)[0],
-            unpacking(left.rank),
-            unpacking(right.rank),
+    def cross_sample(self, most: int) -> tuple[Array, float]:
+        """The nodes (d, m) of some entries on the cross's fibers, and how many entries each stands for."""
+        entries = np.concatenate(
+            [np.empty(0, int)]
+            + [
+                offset + np.flatnonzero(counted[:count])
+                for offset, counted, count in zip(self._offsets, self.counted, self._from_cross)
+            ]
         )
-        return (
-            blocks[:, :, second.diagonal()].sum(axis=2)[:, first],
-            blocks[:, first.diagonal()].sum(axis=1)[:, second],
-        )
+        chosen = np.random.default_rng(0).permutation(entries)[:most]
+        axes = np.searchsorted(self._offsets, chosen, side="right") - 1
+        fibers, along = np.divmod(chosen - self._offsets[axes], np.take(self.shape, axes))
+        nodes = self.nodes[:, np.take([rows.start for rows in self.own], axes) + fibers]
+        nodes[axes, np.arange(len(chosen))] = along
+        return nodes, len(entries) / max(len(chosen), 1)
 
     def solve(self, k: int, left: Side, right: Side, core: Array) -> Array:
         """The core that fits best while the others stay fixed."""
         (rank, size, next_rank), space = core.shape, self.subspaces[k]
-        blocks, moments = self._equations(k, left, right)
+        blocks, moments = self.equations(k, left, right)
         corners = blocks[:, [0, -1]][:, :, [0, packed_size(next_rank) - 1]]
         pull = PROXIMAL * float(np.abs(corners).max()) or 1.0
         targets = (moments + pull * core.transpose(1, 0, 2)).reshape(size, -1)
-        blocks, places = blocks.reshape(size, -1), _block_unpacking(rank, next_rank)
+        blocks, places = blocks.reshape(size, -1), block_unpacking(rank, next_rank)
         if space is not None:
             # Σ_i φ_i φ_iᵀ ⊗ block_i is the normal matrix for the coefficients in `space`.
             terms = space.shape[1]
             matrix = (outer_rows(space, space).T @ blocks)[:, places].reshape(terms, terms, *places.shape)
-            matrix = _shifted(matrix.transpose(0, 2, 1, 3).reshape(terms * len(places), -1), pull)
+            matrix = shifted(matrix.transpose(0, 2, 1, 3).reshape(terms * len(places), -1), pull)
             solution = space @ solve_positive(matrix, (space.T @ targets).ravel()).reshape(terms, -1)
         elif len(places) <= BATCHED:
-            solution = np.linalg.solve(_shifted(blocks[:, places], pull), targets[:, :, None])
+            solution = np.linalg.solve(shifted(blocks[:, places], pull), targets[:, :, None])
         else:
 
             def solve_node(i: int) -> Array:
-                return solve_positive(_shifted(blocks[i].take(places), pull), targets[i])
+                return solve_positive(shifted(blocks[i].take(places), pull), targets[i])
 
             solution = np.array(parallel_map(solve_node, range(size), len(places) > 100))
         return solution.reshape(size, rank, next_rank).transpose(1, 0, 2)
@@ -205,7 +213,7 @@ class FiberProblem:
         """Runs of fibers along one axis, shared into pieces of work. A state has `copies` vectors."""
         width = copies * max(ranks)
         # At low ranks a tile stays in cache; at high ranks it gives BLAS enough rows for each node.
-        most = max(2**16 // (len(ranks) * width), 128) if width <= 24 else 2_048
+        most = max(2**17 // (len(ranks) * width), 256) if width <= 24 else 2_048
         tiles = np.array(
             [
                 (k, rows.start + part.start, rows.start + part.stop, self._offsets[k] + part.start * size)
@@ -265,14 +273,14 @@ def as_matrix(core: Array) -> Array:
     return core.transpose(0, 2, 1).reshape(-1, core.shape[1])
 
 
-def _shifted(matrices: Array, shift: float) -> Array:
+def shifted(matrices: Array, shift: float) -> Array:
     """The matrices themselves, with `shift` added to their diagonals."""
     np.einsum("...ii->...i", matrices)[...] += shift
     return matrices
 
 
 @lru_cache(maxsize=32)
-def _block_unpacking(rank: int, next_rank: int) -> Array:
+def block_unpacking(rank: int, next_rank: int) -> Array:
     """For entry ((a, b), (c, e)) of a block, the flat position of the pairs {a, c} and {b, e}."""
     rows = unpacking(rank)[:, None, :, None] * padded_width(packed_size(next_rank))
     return (rows + unpacking(next_rank)[None, :, None, :]).reshape(rank * next_rank, -1)

@@ -53,10 +53,6 @@ class Fibers:
             parallel_map(np.vstack, zip(self.values, other.values), other.large),
         )
 
-    def last(self, count: int) -> "Fibers":
-        """The last so many along each axis."""
-        return Fibers([rows[-count:] for rows in self.indices], [rows[-count:] for rows in self.values])
-
     def counted_once(self) -> Array:
         """Which values count, axis after axis: the finite ones, and of a shared entry only the first."""
         rng = np.random.default_rng(0)

@@ -150,7 +150,9 @@ class Outputs:
 
     def _record_of(self, columns: Any) -> dict[str, Any]:
         errors = self.record.get("errors", {})
-        return self.record | {"errors": {key: np.array(row)[columns].tolist() for key, row in errors.items()}}
+        return self.record | {
+            "errors": {key: np.array(row, dtype=float)[columns].tolist() for key, row in errors.items()}
+        }
 
     def _pair(self, columns: list[int]) -> "Outputs":
         parts: list[Part] = [self._column(column) for column in columns]

@@ -12,13 +12,14 @@ from ttfit import limits
 from ttfit.errors import InputError
 from ttfit.tensor import gauge
 from ttfit.tensor.linalg import EPSILON, Array, leading_columns
-from ttfit.tensor.padding import by_node
+from ttfit.tensor.padding import LANES, Packed, by_node
 from ttfit.tensor.threads import chunks, parallel_map, serial_blas
 
 Ranks = int | Sequence[int]
 
 # Neighbouring cores are multiplied out for `at` while the product stays this small, and so in cache.
 _MERGED_ENTRIES = 8_000
+_BATCH = 32_768
 
 
 class TensorTrain:
@@ -73,29 +74,32 @@ class TensorTrain:
         return f"TensorTrain(shape={self.shape}, ranks={self.ranks})"
 
     def at(self, indices: ArrayLike) -> Array:
-        """Entries at indices of shape (m, d), as (m,); or one entry at (d,)."""
-        from ttfit.tensor import kernels
+        import ttfit.tensor.kernels as kernels  # this form of import is the fastest to repeat
 
         given = np.asarray(indices)
         if given.ndim not in (1, 2) or given.shape[-1] != len(self._cores):
             raise InputError(f"indices have shape {given.shape}; expected (m, {len(self._cores)})")
         if given.dtype.kind not in "iu":
             raise InputError(f"indices must be integers, not {given.dtype}")
-        rows, shape = np.atleast_2d(given), np.array(self.shape)
-        table, layout = self._packed
-        out = np.empty(len(rows))
+        rows = given if given.ndim == 2 else given[None]
+        packed, out = self._packed, np.empty(len(rows))
 
         def evaluate(part: slice) -> None:
-            block = np.require(rows[part], np.int64, ["C", "W"])
-            if (bad := kernels.entries(table, layout, shape, block, out[part])) >= 0:
-                raise InputError(f"index {block[bad].tolist()} is outside the shape {self.shape}")
+            # One type and layout, because numba compiles the loop again for each that it meets.
+            block = np.ascontiguousarray(rows[part], np.int64)
+            if not kernels.entries(*packed, block if block.flags.writeable else block.copy(), out[part]):
+                bad = rows[part][((block < 0) | (block >= self.shape)).any(axis=1)][0]
+                raise InputError(f"index {bad.tolist()} is outside the shape {self.shape}")
 
-        parallel_map(evaluate, chunks(len(rows), 32_768))
+        if len(rows) <= _BATCH:
+            evaluate(slice(None))
+        else:
+            parallel_map(evaluate, chunks(len(rows), _BATCH))
         return out if given.ndim == 2 else out[0]
 
     @cached_property
-    def _packed(self) -> tuple[Array, Array]:
-        """The table and layout that `kernels.entries` reads."""
+    def _packed(self) -> tuple[Array, Array, Array]:
+        """The table, layout and shape that `kernels.entries` reads."""
         runs = [(0, self._cores[0])]
         for k, core in enumerate(self._cores[1:], 1):
             first, last = runs[-1]
@@ -103,13 +107,13 @@ class TensorTrain:
                 runs[-1] = (first, np.tensordot(last, core, 1).reshape(len(last), -1, core.shape[2]))
             else:
                 runs.append((k, core))
-        tables, layout, offset = [], [], 0
-        for (first, core), end in zip(runs, [first for first, _ in runs[1:]] + [len(self._cores)]):
-            padded = by_node(core)
-            tables.append(padded.ravel())
-            layout.append((offset, first, end, len(core), padded.shape[2]))
-            offset += padded.size
-        return np.concatenate(tables), np.array(layout)
+        starts = [*(first for first, _ in runs), len(self._cores)]
+        table, layout = Packed.of([by_node(core, 2 * LANES) for _, core in runs])
+        return (
+            table,
+            np.column_stack([layout[:, 0], starts[:-1], starts[1:], layout[:, 2:]]),
+            np.array(self.shape),
+        )
 
     def fibers(self, indices: ArrayLike, axis: int) -> Array:
         """The fibers along `axis` through indices (m, d), as (m, n). Column `axis` is ignored."""
