@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import scipy.integrate
+import scipy.stats
 
 import ttfit
 from benchmarks import plants
@@ -36,7 +37,7 @@ def _error(found: Array, true: Array) -> float:
     return rms(found - true) / rms(true)
 
 
-HEADER = ["problem", "target", "worst of three seeds", "seconds", "µs a call"]
+HEADER = ["problem", "worst of three seeds", "seconds", "µs a call"]
 
 
 def linear() -> Iterator[Row]:
@@ -46,24 +47,20 @@ def linear() -> Iterator[Row]:
         (solutions, seconds), x = _solved(problem), plants.uniform(problem, 2_000)
         error = max(_error(solution.value(x), value(x)) for solution in solutions)
         name = f"chain of masses, {d} states" + (", with disturbances" if noise else "")
-        target = f"value within {'1e-3' if noise else '1e-6'} of Riccati's"
-        yield [name, target, f"{error:.1e}", seconds, _call(solutions[0], problem)]
+        yield [name, f"{error:.1e}", seconds, _call(solutions[0], problem)]
 
 
 def pendulums() -> Iterator[Row]:
     yield HEADER
     reference, single = plants.pendulum_reference(), plants.pendulums(np.array([[0, 1]]))
-    for name, places, target in (
-        ("pendulum", [[0, 1]], "cost ≤ 1.02 × the reference, value within 5%"),
-        ("three pendulums, shuffled", [[4, 1], [0, 3], [5, 2]], "cost ≤ 1.08 × the reference"),
-    ):
+    for name, places in (("pendulum", [[0, 1]]), ("three pendulums, shuffled", [[4, 1], [0, 3], [5, 2]])):
         problem = plants.pendulums(np.array(places))
         (solutions, seconds), x = _solved(problem), plants.uniform(problem, 2_000)
         least = sum(plants.simulated(single, reference, x[:, own], 500).mean() for own in places)
         costs = [plants.simulated(problem, solution.policy, x, 500) for solution in solutions]
         error = max(_error(solution.value(x), own) for solution, own in zip(solutions, costs))
         found = f"{np.mean(costs, axis=1).max() / least:.3f} × {least:.3f}; value {error:.1%}"
-        yield [name, target, found, seconds, _call(solutions[0], problem)]
+        yield [name, found, seconds, _call(solutions[0], problem)]
 
 
 def built_backwards() -> Iterator[Row]:
@@ -74,31 +71,23 @@ def built_backwards() -> Iterator[Row]:
         error = max(_error(solution.value(x), value(x)) for solution in solutions)
         cost = max(plants.simulated(problem, solution.policy, x, 250).mean() for solution in solutions)
         found = f"value {error:.2%}, cost {cost / value(x).mean() - 1:+.2%}"
-        yield [
-            f"{d} states",
-            "value within 1%, cost within 0.5%",
-            found,
-            seconds,
-            _call(solutions[0], problem),
-        ]
+        yield [f"{d} states", found, seconds, _call(solutions[0], problem)]
 
 
 def allen_cahn() -> Iterator[Row]:
     yield HEADER
-    for d, target in ((14, "3%"), (40, "10%")):
+    for d, given in ((14, True), (40, True), (14, False)):
         plant = plants.AllenCahn(d)
-        (solutions, seconds), least = _solved(plant.problem), plant.open_loop()
+        problem = plant.problem if given else plant.problem | {"starts": None}
+        (solutions, seconds), least = _solved(problem), plant.open_loop()
         cost = max(
             plants.simulated(plant.problem, own.policy, plant.start[None], 1_500)[0] for own in solutions
         )
-        found = f"{cost:.3f} against {least:.3f}; the regulator {solutions[0].baseline_cost:.1f}"
-        yield [
-            f"{d} states",
-            f"within {target} of the open-loop cost",
-            found,
-            seconds,
-            _call(solutions[0], plant.problem),
-        ]
+        found = f"{cost:.3f} against {least:.3f}"
+        if given:
+            found += f"; the regulator {solutions[0].baseline_cost:.1f}"
+        name = f"{d} states" + ("" if given else ", without `starts`")
+        yield [name, found, seconds, _call(solutions[0], problem)]
 
 
 def cart_pole() -> Iterator[Row]:
@@ -127,7 +116,7 @@ def cart_pole() -> Iterator[Row]:
         *HEADER[-2:],
     ]
     yield [
-        f"{total[1:].mean():.2f}",
+        f"{total[1:].mean():.2f} ± {scipy.stats.sem(total[1:]):.2f}",
         f"{solution.cost:.2f} ± {solution.cost_error:.2f}",
         f"{solution.baseline_cost:.3g}",
         f"{upright[1:].mean():.1%}",

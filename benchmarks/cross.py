@@ -44,11 +44,11 @@ def peaks() -> list[Row]:
             "tolerance reached",
         ]
     ]
-    rows[0] += ["teneva's error", "its evaluations", "target"]
-    for name, problem, budget, target in (
-        ("correlated Gaussian", problems.correlated_gaussian(), 100_000, "≤ 2e-3"),
-        ("banana", problems.banana(), 200_000, "≤ 1e-2, or a miss"),
-        ("banana", problems.banana(), 500_000, "the same"),
+    rows[0] += ["teneva's error", "its evaluations"]
+    for name, problem, budget in (
+        ("correlated Gaussian", problems.correlated_gaussian(), 100_000),
+        ("banana", problems.banana(), 200_000),
+        ("banana", problems.banana(), 500_000),
     ):
 
         def errors(values: Iterable[float], truth: float = problem.integral) -> str:
@@ -58,7 +58,7 @@ def peaks() -> list[Row]:
         theirs, spent = zip(*(by_teneva(problem, budget, seed) for seed in FIVE_SEEDS))
         ours = [errors(fit.model.integral() for fit in fits), errors(fit.integral.value for fit in fits)]
         ours += [span([fit.evaluations for fit in fits], ","), f"{sum(not fit.missed for fit in fits)} of 5"]
-        rows.append([name, f"{budget:,}", *ours, errors(theirs), span(spent, ","), target])
+        rows.append([name, f"{budget:,}", *ours, errors(theirs), span(spent, ",")])
     return rows
 
 
@@ -73,11 +73,11 @@ def published() -> list[Row]:
         rows.append(
             [name, f"{rtol:.1e}", span(errors, ".1e"), span(counts, ","), f"{theirs:,}", f"{ratios[-1]:.2f}"]
         )
-    return [*rows, ["geometric mean", "", "", "", "", f"{geometric_mean(ratios):.2f} (target 0.5)"]]
+    return [*rows, ["geometric mean", "", "", "", "", f"{geometric_mean(ratios):.2f}"]]
 
 
 def genz() -> list[Row]:
-    rows = [["", "relative error", "evaluations", "Sobol points", "more accurate by (target 1,000)"]]
+    rows = [["", "relative error", "evaluations", "Sobol points", "more accurate by"]]
     for name in problems.GENZ:
         ours, theirs, counts = [], [], []
         for seed in FIVE_SEEDS:
@@ -98,7 +98,7 @@ def standard_errors() -> list[Row]:
         [
             "variables",
             "budget",
-            "within three (target 19 in 20)",
+            "within three standard errors",
             "median error, in standard errors",
             "largest",
         ]

@@ -22,16 +22,15 @@ def shares() -> list[Row]:
             "evaluations",
             "reported share",
             "on 50,000 other draws",
-            "target",
             "normaliser's error",
+            "teneva's",
         ]
     ]
-    rows[0].append("teneva's")
     banana = problems.banana()
-    for name, make, budget, target, integral in (
-        ("banana, d = 8", lambda _: (problems.log_banana, banana.axes), 20_000, "≥ 0.95", banana.integral),
-        ("logistic regression, d = 10, 200 rows", problems.logistic_posterior, 100_000, "≥ 0.9", None),
-        ("two modes, d = 6", problems.two_modes, 100_000, "≥ 0.9", 1.0),
+    for name, make, budget, integral in (
+        ("banana, d = 8", lambda _: (problems.log_banana, banana.axes), 20_000, banana.integral),
+        ("logistic regression, d = 10, 200 rows", problems.logistic_posterior, 100_000, None),
+        ("two modes, d = 6", problems.two_modes, 100_000, 1.0),
     ):
         results = []
         for seed in FIVE_SEEDS:
@@ -47,7 +46,7 @@ def shares() -> list[Row]:
                 results[-1] += [abs(value / integral - 1) for value in values]
         counts, reported, measured, *errors = zip(*results)
         found = [span(counts, ","), span(reported, ".3f"), span(measured, ".3f")]
-        rows.append([name, f"{budget:,}", *found, target, *([span(e, ".0e") for e in errors] or ["", ""])])
+        rows.append([name, f"{budget:,}", *found, *([span(e, ".0e") for e in errors] or ["", ""])])
     return rows
 
 
@@ -92,8 +91,8 @@ def calibration() -> list[Row]:
 def speed() -> list[Row]:
     density = ttfit.density(*problems.logistic_posterior(SEEDS[0]), seed=SEEDS[0])
     seconds = timed(lambda: density.sample(200_000), 3)[0]
-    row = ["logistic regression, d = 10", max(density.ranks), f"{200_000 / seconds:,.0f}", "≥ 100,000"]
-    return [["", "largest rank", "draws a second", "target"], row]
+    row = ["logistic regression, d = 10", max(density.ranks), f"{200_000 / seconds:,.0f}"]
+    return [["", "largest rank", "draws a second"], row]
 
 
 TABLES = [shares, calibration, speed]

@@ -13,7 +13,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy.ndimage import map_coordinates
@@ -23,11 +23,11 @@ from ttfit.bellman.feedback import Candidate, Policy, Value, model_axes
 from ttfit.bellman.plant import Plant
 from ttfit.bellman.quadratic import time_basis
 from ttfit.bellman.regulator import Regulator
-from ttfit.bellman.simulation import trajectory
+from ttfit.bellman.simulation import NEAR, trajectory
 from ttfit.model.basis import Polynomials
 from ttfit.model.model import Model
 from ttfit.tensor.dense import tt_svd
-from ttfit.tensor.linalg import Array, deviation
+from ttfit.tensor.linalg import Array, deviation, rms
 from ttfit.tensor.threads import chunks
 from ttfit.tensor.train import TensorTrain
 
@@ -110,17 +110,20 @@ class Grid:
         weights = self.plant.discount**steps * self.plant.disturbances.weights
         return grid_sweep(places, costs, weights, self.shape, source, values, choices, backwards)
 
-    def model(self, table: Array, stepped: bool = False, rtol: float = ACCURACY) -> Model:
-        """The table (steps, nodes) as a train: linear between nodes, or if `stepped`, the nearest node's."""
+    def model(self, table: Array, weights: list[Array], rtol: float, stepped: bool = False) -> Model:
+        """The table (steps, nodes) as a train: linear between nodes, or if `stepped`, the nearest node's.
+
+        The error of compression at a node counts by the product of its `weights` along the axes.
+        """
         plant, d = self.plant, len(self.nodes)
         axes = model_axes(plant.states, np.array([nodes[[0, -1]] for nodes in self.nodes]).T, plant.horizon)
         dense = table.reshape((plant.horizon, *self.shape) if plant.horizon else tuple(self.shape))
-        train = tt_svd(
-            dense, atol=rtol * deviation(table[:, self.inside]) * math.sqrt(table.size), ranks=MOST_RANK
-        )
+        atol = rtol * deviation(table[:, self.inside]) * math.sqrt(table.size)
+        train = tt_svd(dense * reduce(np.multiply.outer, weights), atol=atol, ranks=MOST_RANK)
         bases, cores = [time_basis(plant.horizon)] if plant.horizon else [], train.cores
-        for axis, nodes in zip(axes, self.nodes):
-            unit, core = axis.to_unit(nodes), cores[len(bases)]
+        for axis, nodes, weight in zip(axes, self.nodes, weights):
+            unit = axis.to_unit(nodes)
+            core = cores[len(bases)] = cores[len(bases)] / weight[:, None]
             if not stepped:
                 lines = np.stack([core[:, 1:] + core[:, :-1], core[:, 1:] - core[:, :-1]], axis=2) / 2
                 cores[len(bases)] = lines.reshape(len(core), -1, core.shape[2])
@@ -187,15 +190,30 @@ def _chosen(regulator: Regulator, grid: Grid, actions: Array, choices: Array) ->
     return controls
 
 
+def _compression_weights(regulator: Regulator, grid: Grid) -> list[Array]:
+    """For each axis, weights that favour the steady state, where an error can keep runs from settling."""
+    weights = []
+    for k, nodes in enumerate(grid.nodes):
+        line = np.tile(regulator.x, (len(nodes), 1))
+        line[:, k] = nodes
+        distances = np.abs(grid.plant.offset(line, regulator.x)[:, k]) if regulator.steady else 0 * nodes
+        own = 1 / np.sqrt(distances + NEAR)
+        weights.append(own / rms(own))
+    return weights
+
+
 def _compressed(regulator: Regulator, grid: Grid, name: str, values: Array, controls: Array) -> Candidate:
-    plant = grid.plant
-    models = [grid.model(controls[..., k], not axis.continuous) for k, axis in enumerate(plant.controls)]
+    plant, weights = grid.plant, _compression_weights(regulator, grid)
+    models = [
+        grid.model(controls[..., k], weights, ACCURACY, stepped=not axis.continuous)
+        for k, axis in enumerate(plant.controls)
+    ]
     if regulator.steady and plant.smooth:
         # Compression must not move the steady state.
         models = [
             model + (u - model(regulator.x, outside="clip")[0]) for model, u in zip(models, regulator.u)
         ]
-    value = Value([grid.model(values, rtol=ACCURACY / 10)], plant.states, plant.horizon)
+    value = Value([grid.model(values, weights, ACCURACY / 10)], plant.states, plant.horizon)
     return Candidate(name, value, Policy(models, plant.states, plant.horizon, plant.controls))
 
 

@@ -21,6 +21,9 @@ ROUNDED_LEVELS = 12
 # Two spacings of points on a line: any function is smooth at the first; the second spans steps of rounding.
 LINE_SPACINGS, LINE_POINTS, LINE_ORDER = (1e-6, 1e-3), 10, 5
 
+# The rows of the blocks that test for noise, in multiples of the rank. The small one often rules noise out.
+BLOCK_SIZES, LARGEST_BLOCK = (2, 8), 128
+
 
 def differences(values: Array, order: int) -> Array:
     """High differences along the last axis, scaled so that white noise keeps its size."""
@@ -123,7 +126,12 @@ class GridNoise:
         noise = roughness(self._tensor, fibers, rounding)
         if noise is not None and rounding / 2 < noise < 2 * rounding:
             return rounding
-        if not self._floors and at_noise(history, checks.spread, math.inf if noise is None else noise):
-            # Rough fibers can still have low rank. Testing an unfolding costs far less than another pass.
-            self._floors.append(unfolding_floor(self._tensor, self._rng, min(8 * history[-1].rank, 128)))
-        return min((level for level in (noise, *self._floors) if level is not None), default=None)
+
+        def least() -> float:
+            return min((level for level in (noise, *self._floors) if level is not None), default=math.inf)
+
+        # Rough fibers can still have low rank. Testing an unfolding costs far less than another pass.
+        while len(self._floors) < len(BLOCK_SIZES) and at_noise(history, checks.spread, least()):
+            size = min(BLOCK_SIZES[len(self._floors)] * history[-1].rank, LARGEST_BLOCK)
+            self._floors.append(unfolding_floor(self._tensor, self._rng, size))
+        return least() if math.isfinite(least()) else None
