@@ -199,7 +199,10 @@ class Cross:
                 history = [each._replace(error=max(each.error, error)) for each in history]
             history.append(Pass(error, rank, self.interpolant.capped, tolerance, self.tensor.meter.spent))
             yield self.step(self.error)
-            if reason := self._reason_to_give_up(history, unresolved=bool(len(missed))):
+            reason = self._reason_to_give_up(history, unresolved=bool(len(missed)))
+            if reason == "precision" and not self._confirm_precision():
+                history = [each._replace(error=max(each.error, self.error)) for each in history]
+            elif reason:
                 return Stop(reason, STOPS[reason])
             self._reorder(candidate, error)
             hints = Hints.of(missed)
@@ -305,6 +308,16 @@ class Cross:
         if self.error <= self.target:
             return Stop("tolerance", f"The tolerance was reached, as checked on {where}."), missed
         return Stop("precision", f"Machine precision was reached, as checked on {where}."), missed
+
+    def _confirm_precision(self) -> bool:
+        """Whether fresh checks also find only rounding errors. If not, they steer the next passes."""
+        with self.tensor.meter.keeping(-self._reserve):
+            checks = self.survey.fresh_checks(self.best)
+        if (error := checks.error(self.best)) < ROUNDING_LEVEL * self.survey.size:
+            self._last_checks = checks
+            return True
+        self.survey.checks, self.error = checks, error
+        return False
 
     def _rounded(self, candidate: Candidate) -> Candidate:
         """The candidate at lower ranks, if it then still meets the goal."""
