@@ -1,6 +1,6 @@
 """Trains of the features' coefficients. The features are orthonormal, so norms are those of the functions."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import reduce
 
 import numpy as np
@@ -19,6 +19,15 @@ def resized(core: Array, size: int) -> Array:
     result = np.zeros((len(core), size, core.shape[2]))
     result[:, : core.shape[1]] = core[:, :size]
     return result
+
+
+def embedded(train: TensorTrain, axes: Collection[int], order: Sequence[int]) -> TensorTrain:
+    """A train of some `axes` as one of all the axes in `order`. It is constant along the others."""
+    own, cores, rank = iter(train.cores), [], 1
+    for axis in order:
+        cores.append(next(own) if axis in axes else np.eye(rank)[:, None])
+        rank = cores[-1].shape[2]
+    return TensorTrain(cores)
 
 
 def summed(trains: Sequence[TensorTrain]) -> TensorTrain:

@@ -14,6 +14,8 @@ NOISE_FLOOR = 2e-16
 
 # What one degree of freedom costs in a score; more than 1, since the search chose it among many.
 DOF_COST = 1.5
+# A fit that leaves more than this share of the variance unexplained has not found the function's shape.
+UNEXPLAINED = 0.2
 
 
 class Data:
@@ -78,6 +80,9 @@ class Data:
             # Such a model has only memorised the values, and swings wildly between them.
             loss = max(loss, float(np.var(self.values[self.weights > 0])))
         return math.log(max(loss, NOISE_FLOOR**2)) + 2 * math.log(self.optimism(dof))
+
+    def is_poor(self, score: float) -> bool:
+        return score > self.score_of(UNEXPLAINED * float(np.var(self.values[self.weights > 0])), 0)
 
     def optimism(self, dof: float) -> float:
         """By about what factor errors on new values exceed the residuals."""

@@ -9,6 +9,7 @@ from ttfit.regression.als.ridge import RidgeTrain
 from ttfit.regression.coefficients import summed
 from ttfit.regression.data import Data
 from ttfit.regression.learner import Candidate, Surrogate
+from ttfit.regression.polynomial.stepwise import SparsePolynomial
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import TensorTrain
 
@@ -103,6 +104,17 @@ def parts(surrogate: Surrogate) -> Iterator[Surrogate]:
             yield from parts(member)
     else:
         yield surrogate
+
+
+def used_axes(surrogate: Surrogate, dimensions: int) -> set[int]:
+    """The axes on which its values or its variance can depend."""
+    used: set[int] = set()
+    for part in parts(surrogate):
+        if isinstance(part, SparsePolynomial):
+            used |= part.axes
+        else:
+            used |= set(part.order if isinstance(part, RidgeTrain) else range(dimensions))
+    return used
 
 
 def has_trains(surrogate: Surrogate) -> bool:

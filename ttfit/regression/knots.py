@@ -15,6 +15,8 @@ from ttfit.tensor.linalg import Array, qr, svd
 from ttfit.tensor.threads import parallel_map
 
 MOST_KNOTS = 4
+# Features up to the cubic belong to any smooth function. Only those beyond can hint at a knot.
+SMOOTH_FEATURES = 4
 MOST_POINTS = 8_000
 # What a knot's position costs, in units of the noise's variance, beside its terms.
 POSITION_COST = 10.0
@@ -32,16 +34,17 @@ def with_knots(data: Data, fitted: Surrogate, order: list[int]) -> list[Features
     """
     features, residuals = list(data.features), data.values - fitted.predict(data)
     noise = data.loss(residuals) / data.weights.sum()
-    if noise < 1e-28:
+    train = fitted.to_train(order)
+    if noise < 1e-28 or (max(train.shape) <= SMOOTH_FEATURES and not any(own.knots for own in features)):
         return features
     data = Data(features, data.units[:, -MOST_POINTS:], residuals[-MOST_POINTS:], data.weights[-MOST_POINTS:])
     problem, views = ScatteredProblem(data, order), {}
     for k, left, centre, _, right in centres(
-        problem, gauge.centred_first(fitted.to_train(order).round(atol=noise**0.5).cores)
+        problem, gauge.centred_first(train.round(atol=noise**0.5).cores)
     ):
         old = features[axis := order[k]]
         matrix = centre.transpose(1, 0, 2).reshape(centre.shape[1], -1)
-        rough = matrix[1 if old.knots else 4 :]
+        rough = matrix[1 if old.knots else SMOOTH_FEATURES :]
         if old.unordered or not rough.size or not (old.knots or ((rough**2).sum(axis=1) > 10 * noise).any()):
             continue
         # A kink's terms fade slowly. Chosen terms that end far above the noise are a polynomial.

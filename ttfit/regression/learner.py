@@ -12,6 +12,9 @@ from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import TensorTrain
 
 Term = tuple[tuple[int, int], ...]  # (axis, feature) pairs by increasing axis; the constant is ()
+# From so many variables on, a train of them all is slow to fit. It is then limited to the variables that
+# matter, and projection pursuit joins the learners. With fewer, trains are more accurate in the corners.
+MANY_VARIABLES = 25
 
 
 class Surrogate(Protocol):
@@ -62,6 +65,7 @@ class WarmStart:
     order: list[int]
     terms: Sequence[Term] = ()  # of the polynomial
     trains: Sequence[TrainStart] = ()  # the best first
+    indices: Sequence[Surrogate] = ()  # the sums that projection pursuit found
     ranks_tried_at: int = 0  # the number of values at which higher ranks were last tried
     train_lead: float = 0.0  # by how much the best train's score beat the polynomial's
     polynomial_won: bool = False

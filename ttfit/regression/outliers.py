@@ -10,6 +10,7 @@ from scipy.special import chdtrc
 from ttfit.regression.data import Data
 from ttfit.regression.learner import Surrogate
 from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import chunks
 
 # In standard deviations of the other residuals. Gaussian noise passes it once in two million values.
 LEAST_CUTOFF = 5.0
@@ -90,10 +91,16 @@ def _lie_together(suspect: Array, units: Array) -> bool:
     if neighbours > max(2.5, len(rows) * (0.15 + 2 * suspect[others].mean())):
         return True
     # In many variables neighbours mean little, but a feature still crowds its points along some axis.
-    return any(_crowding(suspect, column) > CROWDED + (0 if few else 0.4) for column in units)
+    return any(
+        _crowding(suspect, units[part]).max() > CROWDED + (0 if few else 0.4)
+        for part in chunks(len(units), max(2**16 // len(suspect), 1))
+    )
 
 
-def _crowding(suspect: Array, column: Array) -> float:
-    ordered = np.argsort(column)
-    surplus = np.cumsum(suspect[ordered] / suspect.sum() - 1 / len(suspect))
-    return float(np.ptp(surplus[np.r_[np.diff(column[ordered]) > 0, True]]) * (np.sqrt(suspect.sum()) + 0.2))
+def _crowding(suspect: Array, units: Array) -> Array:
+    """For each axis, Kuiper's statistic of how far the suspects' distribution differs from that of all."""
+    ordered = np.argsort(units, axis=1)
+    surplus = np.cumsum(suspect[ordered] / suspect.sum() - 1 / len(suspect), axis=1)
+    # Equal coordinates count at once. The sum ends at zero, so a zero in their place changes no range.
+    surplus *= np.diff(np.take_along_axis(units, ordered, axis=1), append=np.inf) > 0
+    return np.ptp(surplus, axis=1) * (np.sqrt(suspect.sum()) + 0.2)

@@ -19,7 +19,9 @@ from ttfit.model.model import Model
 from ttfit.regression.noise import noise_shape
 from ttfit.regression.state import FitState
 from ttfit.study.greedy import space_filling
+from ttfit.tensor.hashing import row_groups
 from ttfit.tensor.linalg import Array
+from ttfit.tensor.neighbours import nearest
 from ttfit.tensor.threads import MOST_PIECES, chunks, parallel_map
 from ttfit.tensor.train import entry_count
 from ttfit.tt_cross.grid import Grid, all_indices
@@ -41,6 +43,8 @@ DESPITE_FAILURE = 23
 TWIN, TWIN_STEP = 50, 0.01
 # The importance of points that were placed for another purpose, at a density that is not known.
 UNPLANNED = 0.01
+# Voronoi cells are measured with so many random points.
+VOLUME_PROBES = 4_000
 
 
 class Batch(NamedTuple):
@@ -50,6 +54,17 @@ class Batch(NamedTuple):
     folds: Array
     importance: Array
     twins: Array  # a mask of the points that lie just beside the one before
+
+
+def cell_volumes(domain: Domain, points: Array, rng: np.random.Generator) -> Array:
+    """The importance of points of unknown density: the probability of each one's Voronoi cell, times m.
+
+    Repeats of a point share its cell, and no importance is zero.
+    """
+    probes, repeats = domain.units(domain.sample(rng, VOLUME_PROBES)).T, row_groups(points)
+    shares = np.bincount(nearest(probes, domain.units(points).T)[1], minlength=len(points)) / VOLUME_PROBES
+    shares = (np.bincount(repeats, shares) / np.bincount(repeats))[repeats]
+    return (shares + 0.1 / VOLUME_PROBES + 0.05 / len(points)) * len(points)
 
 
 class Design:
@@ -133,10 +148,12 @@ class Design:
                 rest = self._domain.sample(self._rng, len(numbers) - len(points))
             else:
                 rest, self._queue = np.split(self._queue, [len(numbers) - len(points)])
+            importance = np.ones(len(points) + len(rest))
+            if self._domain.uncertain and len(points):
+                # These reach further into the tails than random points, and errors are far larger there.
+                importance[: len(points)] = cell_volumes(self._domain, points, np.random.default_rng(0))
             points = np.vstack([points, rest])
-            return Batch(
-                points, folds[: len(points)], np.ones(len(points)), np.zeros(len(points), dtype=bool)
-            )
+            return Batch(points, folds[: len(points)], importance, np.zeros(len(points), dtype=bool))
         entrants = 8 if numbers[0] < 20_000 else 3
         parts = chunks(len(numbers), max(2**19 // (entrants * len(self._domain)), 1_024))
         results = []

@@ -19,7 +19,7 @@ from ttfit.model.support import Rows
 from ttfit.results import Fit, Step, Steps, drive
 from ttfit.study.acquisition import Acquisition
 from ttfit.study.candidates import Candidates
-from ttfit.study.design import CANDIDATES, FILLED, Design
+from ttfit.study.design import CANDIDATES, FILLED, Design, cell_volumes
 from ttfit.study.evidence import Evidence
 from ttfit.study.goal import parsed_goal
 from ttfit.study.greedy import space_filling
@@ -35,8 +35,6 @@ FORMAT, VERSION = "ttfit-study", 1
 # A point that is told answers one that was asked for if it is this close in unit coordinates, as after
 # rounding to three digits.
 SAME_POINT = 5e-3
-# The share of the box that is nearest to each point is measured with so many random points.
-VOLUME_PROBES = 4_000
 
 
 class Study:
@@ -208,8 +206,8 @@ class Study:
         if not len(known):
             raise InputError("the study has no value yet, other than failures")
         observations, repeats = known.observations, row_groups(known.observations.points)
-        if self._designed < len(self._points):
-            observations = replace(observations, importance=self._volumes(observations.points, repeats, rng))
+        if self._designed < len(self._points) or self.axes.uncertain:
+            observations = replace(observations, importance=cell_volumes(self.axes, observations.points, rng))
         known.hold(
             replace(observations, groups=repeats),
             rng.permutation(repeats.max() + 1)[repeats] % FOLDS,
@@ -225,12 +223,3 @@ class Study:
             stop = stop._replace(best=best._replace(std=best.std or float(step.model.std(best.x[None])[0])))
         yield replace(step, evaluations=int(np.sum(~self._waiting)))
         return stop
-
-    def _volumes(self, points: Array, repeats: Array, rng: np.random.Generator) -> Array:
-        """How much of the box each point stands for, relative to the mean. None stands for nothing."""
-        probes = self.axes.units(self.axes.sample(rng, VOLUME_PROBES)).T
-        shares = (
-            np.bincount(nearest(probes, self.axes.units(points).T)[1], minlength=len(points)) / VOLUME_PROBES
-        )
-        shares = (np.bincount(repeats, shares) / np.bincount(repeats))[repeats]
-        return (shares + 0.1 / VOLUME_PROBES + 0.05 / len(points)) * len(points)

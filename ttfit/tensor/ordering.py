@@ -12,6 +12,8 @@ from ttfit.tensor.linalg import Array
 NOTICEABLE = 4.0
 # Up to this many variables, every move of one variable to another place is tried; beyond, only swaps.
 THOROUGH = 12
+# Another order replaces the current one only if it needs less than this share of the parameters.
+CLEARLY_BETTER = 0.97
 
 Strengths = Callable[[Array], Array]
 """From a mask of the variables left of a bond to the singular values there, in units of the error."""
@@ -21,20 +23,31 @@ def order_from_terms(
     terms: Sequence[Sequence[tuple[int, int]]], scores: Array, current: list[int]
 ) -> list[int]:
     """An order from a polynomial's terms, given as (axis, degree) pairs, and their z-scores."""
-    links = np.zeros((len(current), len(current)))
+    paired = {axis for term in terms if len(term) > 1 for axis, _ in term}
+    # Only variables that interact are searched over. `place` numbers them in their current order.
+    linked = [axis for axis in current if axis in paired]
+    place, links = {axis: k for k, axis in enumerate(linked)}, np.zeros((len(linked), len(linked)))
     for term, score in zip(terms, scores):
-        for (first, _), (second, _) in combinations(term, 2):
+        for first, second in combinations([place.get(axis) for axis, _ in term], 2):
             if abs(score) > abs(links[first, second]):
                 links[first, second] = links[second, first] = score
+    if not links.any():
+        return current
 
     def strengths(left: Array) -> Array:
         block = links[left][:, ~left]
         block = block[block.any(axis=1)][:, block.any(axis=0)]
         return np.linalg.svd(block, compute_uv=False) if block.size else np.zeros(0)
 
-    if not links.any():
-        return current
-    return _best(strengths, 2, current, _spectral_order(np.log1p((links / NOTICEABLE) ** 2) ** 2))
+    costs, unchanged = _Costs(strengths, 2, len(linked)), list(range(len(linked)))
+    best = costs.best(unchanged, _spectral_order(np.log1p((links / NOTICEABLE) ** 2) ** 2))
+    first, others = current.index(linked[0]), [axis for axis in current if axis not in paired]
+    proposed = [*others[:first], *(linked[k] for k in best), *others[first:]]
+
+    def cost(order: list[int], linked_order: list[int]) -> float:
+        return costs.of(linked_order, np.cumsum([axis in paired for axis in order[:-1]]).tolist())
+
+    return proposed if cost(proposed, best) < CLEARLY_BETTER * cost(current, unchanged) else current
 
 
 def order_from_train(samples: Sequence[Array], current: list[int], error: float) -> list[int]:
@@ -53,24 +66,36 @@ def order_from_train(samples: Sequence[Array], current: list[int], error: float)
             state = state @ matrix
         return np.linalg.svd(state[:, :, 0], compute_uv=False) / count / error
 
-    return _best(strengths, 0, current) if len(current) <= THOROUGH else current
+    if len(current) > THOROUGH:
+        return current
+    costs = _Costs(strengths, 0, len(current))
+    best = costs.best(current)
+    return best if costs.of(best) < CLEARLY_BETTER * costs.of(current) else current
 
 
-def _best(strengths: Strengths, base_rank: int, current: list[int], *others: list[int]) -> list[int]:
-    """Local search from each order given. `current` stays unless another is clearly better."""
+class _Costs:
+    """About how many parameters a train needs in a given order of its variables."""
 
-    @cache
-    def bond_cost(left: frozenset[int]) -> float:
-        """About the parameters at a bond: the square of a rank in which weak directions count for less."""
-        mask = np.zeros(len(current), dtype=bool)
-        mask[list(left)] = True
-        logs = np.log1p((strengths(mask) / NOTICEABLE) ** 2)
-        return float(base_rank + np.minimum(logs / 2, 1 + logs / 50).sum()) ** 2
+    def __init__(self, strengths: Strengths, base_rank: int, size: int) -> None:
+        @cache
+        def bond_cost(left: frozenset[int]) -> float:
+            """The square of a rank in which weak directions count for less."""
+            mask = np.zeros(size, dtype=bool)
+            mask[list(left)] = True
+            logs = np.log1p((strengths(mask) / NOTICEABLE) ** 2)
+            return float(base_rank + np.minimum(logs / 2, 1 + logs / 50).sum()) ** 2
 
-    def cost(order: list[int], bonds: range | None = None) -> float:
-        return sum(bond_cost(frozenset(order[:k])) for k in bonds or range(1, len(order)))
+        self._bond_cost = bond_cost
 
-    def improved(order: list[int]) -> list[int]:
+    def of(self, order: list[int], bonds: Sequence[int] | None = None) -> float:
+        """The sum over these bonds, each given by the number of variables to its left; by default all."""
+        return sum(self._bond_cost(frozenset(order[:k])) for k in bonds or range(1, len(order)))
+
+    def best(self, *starts: list[int]) -> list[int]:
+        """The best order that a local search finds from any of the starts."""
+        return min(map(self._improved, starts), key=self.of)
+
+    def _improved(self, order: list[int]) -> list[int]:
         reach = len(order) if len(order) <= THOROUGH else 1
         for _ in range(6):
             before = order
@@ -80,15 +105,10 @@ def _best(strengths: Strengths, base_rank: int, current: list[int], *others: lis
                     for shift in (1, j - i):
                         span = order[i : j + 1]
                         trial = [*order[:i], *span[shift:], *span[:shift], *order[j + 1 :]]
-                        order = trial if cost(trial, bonds) < cost(order, bonds) - 1e-9 else order
+                        order = trial if self.of(trial, bonds) < self.of(order, bonds) - 1e-9 else order
             if order == before:
                 break
         return order
-
-    if len(current) < 3:
-        return current
-    best = min(map(improved, (current, *others)), key=cost)
-    return best if cost(best) < 0.97 * cost(current) else current
 
 
 def _spectral_order(weights: Array) -> list[int]:

@@ -10,6 +10,7 @@ from ttfit.model.domain import Domain
 from ttfit.model.model import Model
 from ttfit.regression.coefficients import as_model, simplified, summed
 from ttfit.regression.data import Data
+from ttfit.regression.ensemble import used_axes
 from ttfit.regression.features import Features
 from ttfit.regression.polynomial.stepwise import fit_polynomial
 from ttfit.regression.state import FitState
@@ -38,7 +39,11 @@ def error_bars(state: FitState, points: Array, variances: Array, rng: np.random.
     domain, order, logs = state.domain, state.warm.order, np.log(variances + 1e-28) / 2
     # Under a distribution's own measure, the series would be rounded without regard to its tails.
     axes = [Axis(range=(-1, 1)) if axis.distribution else axis for axis in domain]
-    features = [Features(axis, ignored=own.size == 1) for axis, own in zip(axes, state.features)]
+    assert state.surrogate is not None
+    used = used_axes(state.surrogate, len(axes))
+    features = [
+        Features(axis, ignored=k not in used or state.features[k].size == 1) for k, axis in enumerate(axes)
+    ]
     data = Data(features, domain.units(points), logs + DETAIL * rng.normal(size=len(logs)))
     polynomial = fit_polynomial(data, rounds=2)
     # The mean of a logarithm understates the mean square.

@@ -1,10 +1,12 @@
 """Cross-validation: fits without one fold each, the fit of all values, and the one model made of them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import bdtrc
 
 from ttfit.regression.als.ridge import RidgeTrain
 from ttfit.regression.committee import Committee
@@ -24,13 +26,16 @@ MOST_REFITTED = 3_000
 SMALL_SAMPLE = 2_000
 # On more than a few values, kernels gained nothing unless the series needed this many degrees of freedom a
 # value, or once they had this many times its error on twenty held-out groups.
-FEW_VALUES, SCARCE, OUTDONE = 400, 0.04, 2.0
+FEW_VALUES, SCARCE, OUTDONE, LEAST_TO_COMPARE = 400, 0.04, 2.0, 20
 # A kernel cannot learn the scales of more variables than this from the values that it can afford.
 MOST_VARIABLES = 100
 # The share of the first fit's effort that each further fold gets.
 FOLD_EFFORT = 0.05
 # Luck in a search gains at most this much in score, and this much for each degree of freedom a value.
-LUCK, LUCK_A_DOF = 0.3, 12.0
+LUCK, LUCK_PER_DOF = 0.3, 12.0
+# Errors have heavy tails, so the logarithm of a mean of m squares may be too low by this much over √m.
+# With fewer squares than the second number, it may be off by far more.
+SCORE_MARGIN, LEAST_TO_PROVE = 12.0, 30
 # A fit whose score is worse by less than this is worth averaging in.
 COMPARABLE = 1.0
 # Trains in another order are written out to be averaged, if they have at most so many coefficients.
@@ -39,6 +44,8 @@ MOST_AVERAGED = 1_000_000
 LEAST_ADDED = 0.03
 # A fit is wild if, between the points, it strays from the others by this many held-out errors.
 WILD = 2.0
+# The significance level at which far residuals count as crowded among the held-out rows.
+OVERFIT_CHANCE = 0.02
 
 
 def effort_for(count: int, dimensions: int) -> float:
@@ -70,7 +77,9 @@ class Validation:
     def held_out(self, committee: Committee, rows: Array) -> HeldOut:
         """Every value of these rows (a mask) counts, unless the caller has asked to drop outliers."""
         judged = rows | (np.arange(len(rows)) >= len(rows) - SMALL_SAMPLE)
-        outliers = committee.state.weighed(self.observations[judged]).outliers[rows[judged]]
+        outliers = _held_out_outliers(
+            committee.state.weighed(self.observations[judged]).outliers, rows[judged]
+        )
         counted = self.keep_outliers | ~outliers
         observations = self.observations[rows][counted]
         shift = committee.shift.coefficients[0] * committee.state.scale
@@ -97,18 +106,24 @@ class Validation:
         return Committee.around(state, self.observations[rows], self.keep_outliers, kernels)
 
     def run(self, origin: FitState, earlier: FitState, allowed: float, explore: bool) -> Validated:
-        """`earlier` must not have seen fold 0, and `origin` none of the values."""
+        """Fit without fold 0, without further folds while that is cheap and needed, and then with all values.
+
+        The first fit continues from `earlier`, which must not have seen fold 0. Further folds start from
+        `origin`, which must not have seen any of the values.
+        """
         observations, folds = self.observations, self.folds if self.folds.any() else self.folds - 1
         first = earlier.refitted(observations[folds != 0], Effort(allowed, explore))
         kernels = self._kernels(first)
         checked = [self._committee(first, folds != 0, kernels)]
         held = self.held_out(checked[0], folds == 0)
-        if kernels and len(np.unique(held.groups)) >= 20 and self._outdone(held, checked[0]):
-            kernels, held = [], held.of_members(slice(2))
-        # The series' leave-one-out error flatters it. If a kernel's is lower even so, it gets no more effort.
-        errors = [rms(residuals) for residuals in checked[0].leave_one_out()] if kernels else [0.0]
-        leads = errors[0] <= min(errors)
-        fold_effort = allowed * FOLD_EFFORT if leads and has_trains(checked[0].members[0]) else 0.0
+        left_out = np.array([rms(row) for row in checked[0].leave_one_out()] if kernels else [0.0])
+        if kernels and len(np.unique(held.groups)) >= LEAST_TO_COMPARE and self._kernels_lose(held, left_out):
+            kernels, held, left_out = [], held.of_members(slice(2)), np.zeros(1)
+        # The series' leave-one-out error is optimistic. If a kernel's is lower even so, the series gets no more
+        # effort.
+        series_leads = left_out[0] <= left_out.min()
+        fold_effort = allowed * FOLD_EFFORT if series_leads and has_trains(checked[0].members[0]) else 0.0
+        proven_score = _proven_score(held, first.scale) if series_leads and not self.runs else np.inf
         if explore:
             origin = replace(origin, scale=first.scale, warm=WarmStart(first.warm.order))
         for fold in range(1, min(FOLDS, 1 + MOST_REFITTED // len(observations)) if self._small else 0):
@@ -116,17 +131,21 @@ class Validation:
                 break
             rest = observations[folds != fold]
             other = origin.refitted(rest, Effort(fold_effort, explore))
-            # A short search may miss what `first` found too clearly for it to be luck. The score cannot
-            # tell that of new runs.
-            missed = other.score > first.score + LUCK + LUCK_A_DOF * first.dof / len(rest)
-            if missed and leads and not self.runs:
+            # This short search may miss a structure that the first fit found. If the first's lead in score is
+            # too large to be luck, this fold continues from it. Scores say nothing about new runs.
+            missed = other.score > first.score + LUCK + LUCK_PER_DOF * first.dof / len(rest)
+            if missed and series_leads and not self.runs:
                 other = first.refitted(rest, Effort(fold_effort, explore=False))
+            elif other.score > proven_score:
+                # The first fit is far better, but too flexible to forget this fold's values if it continued.
+                # Further folds would only measure a worse model than the one that is returned.
+                break
             checked.append(self._committee(other, folds != fold, kernels, checked[0]))
             held += self.held_out(checked[-1], folds == fold)
         if np.mean(folds == 0) < LEAST_ADDED and not self._small:
             weighed = replace(first, weighting=first.weighed(observations))
             return self.concluded(checked[0]._replace(state=weighed), checked, held)
-        last = first.refitted(observations, Effort(allowed / 2, explore and self._small and leads))
+        last = first.refitted(observations, Effort(allowed / 2, explore and self._small and series_leads))
         return self.concluded(self._committee(last, slice(None), kernels, checked[0]), checked, held)
 
     def _kernels(self, series: FitState) -> list[KernelLearner]:
@@ -139,13 +158,11 @@ class Validation:
             return [KernelLearner(smooth=True), KernelLearner(smooth=False)]
         return [KernelLearner(smooth=False)] if self.measured and count <= 2 * SMALL_SAMPLE else []
 
-    def _outdone(self, held: HeldOut, committee: Committee) -> bool:
-        """Whether more work on the kernels would be wasted."""
+    def _kernels_lose(self, held: HeldOut, left_out: Array) -> bool:
+        """Whether more work on the kernels would be wasted. `left_out` are the members' leave-one-out errors."""
         if not self._small:
             return not stacked(held).weights[2:].any()
-        errors = np.array(
-            [list(map(rms, part)) for part in (held.shape_residuals, committee.leave_one_out())]
-        )
+        errors = np.array([list(map(rms, held.shape_residuals)), left_out])
         return bool((errors[:, 2:] > OUTDONE * errors[:, :1]).all()) and not self.runs
 
     def continued(self, checked: Committee, held: HeldOut, allowed: float) -> Validated:
@@ -171,6 +188,23 @@ class Validation:
         )
 
 
+def _proven_score(held: HeldOut, scale: float) -> float:
+    """An upper confidence bound on the series' score, from its held-out error."""
+    if len(held) < LEAST_TO_PROVE:
+        return np.inf
+    return 2 * math.log(rms(held.residuals[0]) / scale + 1e-300) + SCORE_MARGIN / math.sqrt(len(held))
+
+
+def _held_out_outliers(far: Array, held: Array) -> Array:
+    """Which of the `held` rows are outliers, given the rows whose residuals are `far` (both are masks).
+
+    Outliers strike fitted and held-out rows alike. If the far ones crowd among the held-out rows, the model is
+    overfitted, and they are its own errors.
+    """
+    chance = bdtrc(int(np.sum(far & held)) - 1, int(far.sum()), held.mean()) if far.any() else 1.0
+    return far[held] & (chance > OVERFIT_CHANCE)
+
+
 def _compatible(one: Committee, other: Committee) -> bool:
     """Whether their members can be added up as trains."""
     return one.state.scale == other.state.scale and all(
@@ -187,7 +221,7 @@ def _mean_series(fits: list[Committee]) -> Surrogate:
         if _compatible(base, fit)
         and fit.state.score < base.state.score + COMPARABLE
         and all(
-            list(part.order) == order or part.size <= MOST_AVERAGED
+            part.follows(order) or part.size <= MOST_AVERAGED
             for part in parts(fit.members[0])
             if isinstance(part, RidgeTrain)
         )

@@ -9,14 +9,13 @@ from ttfit.regression.als.growth import Grower, Trial, with_spare_features
 from ttfit.regression.coefficients import simplified
 from ttfit.regression.data import Data
 from ttfit.regression.ensemble import Sum
-from ttfit.regression.learner import Candidate, Effort, Learned, TrainStart, WarmStart
+from ttfit.regression.learner import MANY_VARIABLES, Candidate, Effort, Learned, TrainStart, WarmStart
 from ttfit.regression.polynomial.learner import FAR_AHEAD
 from ttfit.regression.polynomial.stepwise import SparsePolynomial, fit_polynomial
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.ordering import order_from_train
 
-# While this share of the variance is unexplained, random starts are tried too.
-UNEXPLAINED = 0.2
+# So many random starts are tried while the fit is poor.
 RANDOM_STARTS = 6
 # Scores this close are a tie, which the train's order wins: the polynomial can take any order.
 TIE = 0.02
@@ -29,11 +28,11 @@ MOST_REORDERED = 30_000
 
 
 class AlsLearner:
-    """It starts from the polynomial among the earlier candidates, whose score it has to beat."""
+    """It starts from the polynomial among the earlier candidates, and has to beat the best of them."""
 
     def fit(self, data: Data, earlier: Learned, effort: Effort) -> Learned:
-        warm, rival = earlier.warm, earlier.candidates[0]
-        polynomial = rival.surrogate
+        warm, polynomial = earlier.warm, earlier.candidates[0].surrogate
+        rival = min(earlier.candidates, key=lambda candidate: candidate.score)
         assert isinstance(polynomial, SparsePolynomial)
         search = _Search(data, effort, rival.score)
         widen = effort.explore or data.count > 2 * warm.ranks_tried_at
@@ -57,23 +56,28 @@ class AlsLearner:
 def _with_trains(earlier: Learned, search: "_Search") -> Learned:
     data, best, warm = search.data, search.best, earlier.warm
     lead = search.rival - best.score
-    order = list(best.train.order) if lead > -TIE else warm.order
+    order = warm.order
+    if lead > -TIE:
+        own, ordered = set(best.train.order), iter(best.train.order)
+        order = [next(ordered) if axis in own else axis for axis in order]
     usable = [
         trial
         for trial in sorted(search.trials, key=lambda trial: trial.score)
-        if list(trial.train.order) == order or trial.train.size <= MOST_REORDERED
+        if trial.train.follows(order) or trial.train.size <= MOST_REORDERED
     ]
     candidates = [*earlier.candidates, *(Candidate(t.train, t.residuals, t.score) for t in usable)]
-    if list(best.train.order) != order or lead < -OUTDONE:
-        return Learned(candidates, WarmStart(order, warm.terms))
+    if not best.train.follows(order) or lead < -OUTDONE:
+        return Learned(candidates, WarmStart(order, warm.terms, indices=warm.indices))
     # A few terms may be cheaper than the rank that would hold them.
     rest = fit_polynomial(data.replaced(best.residuals), rounds=3)
     if len(rest.terms) > 1:
         candidates.append(Candidate.of(Sum([best.train, rest]), data))
-    others = [t for t in usable if list(t.train.order) != order and t.score < best.score + OUTDONE]
+    others = [t for t in usable if not t.train.follows(order) and t.score < best.score + OUTDONE]
     trains = [TrainStart(t.train.order, t.train.cores, t.train.dof) for t in [best, *others[:1]]]
-    terms = warm.terms if lead < OUTDONE / 2 else ()
-    return Learned(candidates, replace(warm, order=order, terms=terms, trains=trains, train_lead=lead))
+    warm = replace(warm, order=order, trains=trains, train_lead=earlier.candidates[0].score - best.score)
+    if lead > 0:
+        warm = replace(warm, indices=(), terms=warm.terms if warm.train_lead < OUTDONE / 2 else ())
+    return Learned(candidates, warm)
 
 
 class _Search:
@@ -100,11 +104,13 @@ class _Search:
         )
 
     def try_new_starts(self, polynomial: SparsePolynomial, order: list[int]) -> None:
+        if len(order) >= MANY_VARIABLES and 1 < len(used := polynomial.axes) < len(order) / 2:
+            # Most variables have no significant term, and each would still cost a core in every sweep.
+            order = [axis for axis in order if axis in used]
         for start in self._roundings(polynomial, order):
             self.try_start(start, required=not self.trials)
-        poor = self.data.score_of(UNEXPLAINED * float(np.var(self.data.values[self.data.weights > 0])), 0)
         for cores in _random_products(self.data, order):
-            if min(self.rival, self.best.score) > poor:
+            if self.data.is_poor(min(self.rival, self.best.score)):
                 self.try_start(TrainStart(order, cores, len(cores)))
 
     def grow_best(self) -> None:
@@ -124,11 +130,16 @@ class _Search:
             for axis, core in zip(current, best.train.cores)
         ]
         error = np.sqrt(4 * data.loss(best.residuals) / data.weights.sum())
-        order, rival = order_from_train(samples, current, error), best.score
+        order, rival = (
+            [current[k] for k in order_from_train(samples, list(range(len(current))), error)],
+            best.score,
+        )
         scarce = best.train.dof > max(SCARCE * data.count, 100)
         if order == current and scarce and best.train.size <= MOST_REORDERED:
             order, rival = current[1::2] + current[::2], np.inf
-        if order != current and (trial := self.try_start(list(self._roundings(polynomial, order))[:3][-1])):
+        if order == current or not polynomial.axes <= set(order):
+            return
+        if trial := self.try_start(list(self._roundings(polynomial, order))[:3][-1]):
             self._grower(order).grow(trial, rival)
 
     def _roundings(self, polynomial: SparsePolynomial, order: list[int]) -> Iterator[TrainStart]:

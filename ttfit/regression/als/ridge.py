@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ttfit.regression.coefficients import embedded
 from ttfit.regression.data import Data
 from ttfit.tensor import gauge
 from ttfit.tensor.dense import tt_svd
@@ -139,12 +140,18 @@ class RidgeTrain:
             side = data.through(side, axis, core)
         return side[0]
 
+    def follows(self, order: Sequence[int]) -> bool:
+        """Whether its variables, which may be only some of those in `order`, come in that order."""
+        own = set(self.order)
+        return list(self.order) == [axis for axis in order if axis in own]
+
     def to_train(self, order: Sequence[int]) -> TensorTrain:
-        """Another order than its own needs a small `size`."""
-        train, own = TensorTrain(self.cores), list(self.order)
-        if own == list(order):
-            return train
-        return tt_svd(train.full().transpose([own.index(axis) for axis in order]), rtol=1e-13)
+        """An order that it does not follow needs a small `size`."""
+        train, places = TensorTrain(self.cores), {axis: k for k, axis in enumerate(self.order)}
+        if not self.follows(order):
+            moved = train.full().transpose([places[axis] for axis in order if axis in places])
+            train = tt_svd(moved, rtol=1e-13)
+        return embedded(train, places, order)
 
     def variance(self, data: Data, approximate: bool = False) -> Array:
         from ttfit.tensor.piece_kernels import squares

@@ -22,6 +22,11 @@ CONFIRMING_VALUES = 1_000
 class PolynomialLearner:
     def fit(self, data: Data, earlier: Learned, effort: Effort) -> Learned:
         warm = earlier.warm
+        if warm.indices:
+            # Projection pursuit is ahead. The terms are those of its polynomial, and it extends them itself.
+            return Learned(
+                [*earlier.candidates, Candidate.of(fit_polynomial(data, warm.terms, 0), data)], warm
+            )
         if effort.explore:
             rounds = MOST_ROUNDS if warm.train_lead < FAR_AHEAD else FEW_ROUNDS + 1
         else:

@@ -50,22 +50,19 @@ def promising(data: Data, terms: list[Term], squares: Array, residuals: Array) -
         return rows @ (columns * pulls[part]).T, lengths
 
     correlations, lengths = values.summed(products, len(factors), SCREENED_POINTS)
-    scores = correlations**2 / np.maximum(lengths, 1e-30)
-    axis_of = np.array([axis for axis, _ in factors])
+    scores = np.square(correlations, out=correlations)
+    scores /= np.maximum(lengths, 1e-30, out=lengths)
+    ends = np.cumsum([0, *(size - 1 for size in sizes)]).tolist()
     for row, parent in zip(scores, parents):
         for axis, _ in parent:
-            row[axis_of == axis] = 0
+            row[ends[axis] : ends[axis + 1]] = 0
     # Simple terms first: chance alone lifts some of the many complex ones.
-    ranks = (
-        scores
-        - 1.5 * np.array([len(parent) for parent in parents])[:, None]
-        - 2 * np.log([j for _, j in factors])
-    )
-    wanted = 60 + 2 * dimensions + len(terms) // 2
+    ranks = np.subtract(2 * np.log([j for _, j in factors], dtype=np.float32), scores, out=lengths)
+    ranks += 1.5 * np.array([len(parent) for parent in parents], dtype=np.float32)[:, None]
+    wanted = 60 + 2 * min(dimensions, data.count) + len(terms) // 2
     known = set(terms)
     found: dict[Term, float] = {}
-    best = np.argpartition(-ranks, min(4 * wanted, ranks.size - 1), axis=None)[: 4 * wanted]
-    for flat in best[np.argsort(-ranks.flat[best])]:
+    for flat in _least(ranks, 4 * wanted):
         parent, factor = parents[flat // len(factors)], factors[flat % len(factors)]
         term = tuple(sorted((*parent, factor)))
         if len(found) < wanted and term not in known and all(axis != factor[0] for axis, _ in parent):
@@ -78,3 +75,13 @@ def promising(data: Data, terms: list[Term], squares: Array, residuals: Array) -
             if found[term] > 0.5 * threshold
         ]
     return list(found)
+
+
+def _least(matrix: Array, count: int) -> Array:
+    """The flat positions of the `count` least entries, in rising order."""
+    # They lie in the `count` rows with the least minima, which is far cheaper to search if there are many rows.
+    rows = np.argsort(matrix.min(axis=1), kind="stable")[:count]
+    entries = matrix[rows].ravel()
+    least = np.argpartition(entries, min(count, len(entries) - 1))[:count]
+    row, column = np.divmod(least[np.argsort(entries[least])], matrix.shape[1])
+    return rows[row] * matrix.shape[1] + column

@@ -40,9 +40,12 @@ def thresholds(data: Data, chosen: Sequence[Term], squares: Array, terms: Sequen
     by_kind, present = {kind: threshold(kind) for kind in set(kinds)}, set(chosen)
     # A term whose next simpler terms are all there is less of a surprise.
     orphans = np.array([len(parents - present) for parents in simpler])
-    return np.maximum(
+    needed = np.maximum(
         np.array([by_kind[kind] for kind in kinds]) + np.where(orphans, 1.5 * orphans, -2.0), 4.0
     )
+    # The scores are t statistics. Their tails are heavy where few values are left to measure the noise.
+    spare = max(data.count - len(chosen), 1)
+    return spare * np.expm1(np.minimum(needed / spare, 50))
 
 
 @lru_cache(maxsize=2**14)

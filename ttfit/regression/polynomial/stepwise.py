@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
+from ttfit.regression.coefficients import embedded
 from ttfit.regression.data import Data
 from ttfit.regression.learner import Term
 from ttfit.regression.polynomial import significance
@@ -65,26 +66,40 @@ class SparsePolynomial:
         normal = np.random.default_rng(0).normal(size=(DRAWS, len(variances)))
         return normal * np.sqrt(np.maximum(variances, 0)) @ directions.T
 
+    @property
+    def axes(self) -> set[int]:
+        """Those that occur in its terms."""
+        return {axis for term in self.terms for axis, _ in term}
+
     def to_train(self, order: Sequence[int]) -> TensorTrain:
-        """TT-SVD of the sparse coefficient tensor: terms that agree on the remaining axes share a column."""
-        degrees = np.zeros((len(self.terms), len(order)), dtype=int)
+        used = self.axes or {order[0]}
+        columns = {axis: k for k, axis in enumerate(axis for axis in order if axis in used)}
+        degrees = np.zeros((len(self.terms), len(columns)), dtype=int)
         for row, term in zip(degrees, self.terms):
-            row[[axis for axis, _ in term]] = [feature for _, feature in term]
-        degrees, weights, cores = degrees[:, order], self.coefficients[None], []
-        tolerance = 8 * EPSILON * float(np.linalg.norm(weights))
-        # For each term, the number of its degrees from each axis on, among those that occur.
-        endings = [np.zeros(len(degrees), dtype=int)]
-        for column in degrees.T[:0:-1]:
-            endings.append(np.unique(column * len(degrees) + endings[-1], return_inverse=True)[1])
-        columns = np.arange(len(degrees))
-        for column, ending in zip(degrees.T, endings[::-1]):
-            unfolding = np.zeros((len(weights), column.max() + 1, ending.max() + 1))
-            unfolding[:, column, ending] = weights[:, columns]
-            left, values, right = svd(unfolding.reshape(-1, unfolding.shape[2]))
-            rank = kept_rank(values, tolerance, len(values))
-            cores.append(left[:, :rank].reshape(len(weights), -1, rank))
-            columns, weights = ending, values[:rank, None] * right[:rank]
-        return TensorTrain([*cores[:-1], cores[-1] * weights.item()]).round()
+            row[[columns[axis] for axis, _ in term]] = [feature for _, feature in term]
+        return embedded(_sparse_train(degrees, self.coefficients), used, order)
+
+
+def _sparse_train(indices: Array, entries: Array) -> TensorTrain:
+    """TT-SVD of the tensor with these entries (m,) at these indices (m, d), and zeros elsewhere.
+
+    Entries that agree on the remaining axes share a column of the unfolding, so no zero column is formed.
+    """
+    weights, cores = entries[None], []
+    tolerance = 8 * EPSILON * float(np.linalg.norm(weights))
+    # For each axis, a number for each entry that tells its indices after that axis apart from others'.
+    endings = [np.zeros(len(indices), dtype=int)]
+    for column in indices.T[:0:-1]:
+        endings.append(np.unique(column * len(indices) + endings[-1], return_inverse=True)[1])
+    columns = np.arange(len(indices))
+    for column, ending in zip(indices.T, endings[::-1]):
+        unfolding = np.zeros((len(weights), column.max() + 1, ending.max() + 1))
+        unfolding[:, column, ending] = weights[:, columns]
+        left, values, right = svd(unfolding.reshape(-1, unfolding.shape[2]))
+        rank = kept_rank(values, tolerance, len(values))
+        cores.append(left[:, :rank].reshape(len(weights), -1, rank))
+        columns, weights = ending, values[:rank, None] * right[:rank]
+    return TensorTrain([*cores[:-1], cores[-1] * weights.item()]).round()
 
 
 def most_terms(data: Data) -> int:

@@ -1,6 +1,7 @@
 """Products of features, one of each of a few axes, and their values at the data's points."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,16 @@ class TermRows:
     """The terms' values, one row a term. They are made for a run of points at a time, and never kept."""
 
     def __init__(self, data: Data, terms: Sequence[Term]) -> None:
-        self._units, self._counts = data.units, [1] * len(data.features)
-        for axis, feature in {factor for term in terms for factor in term}:
-            self._counts[axis] = max(self._counts[axis], feature + 1)
-        bases = [features.core_basis(count) for features, count in zip(data.features, self._counts)]
+        counts = {axis: feature + 1 for axis, feature in sorted({pair for term in terms for pair in term})}
+        counts = counts or {0: 1}
+        self._units = data.units if len(counts) == len(data.units) else data.units[list(counts)]
+        self._counts = list(counts.values())
+        bases = [data.features[axis].core_basis(count) for axis, count in counts.items()]
         self._tables = Packed.of([basis.row.matrices[:, :, 0] for basis in bases])
         self._breaks = np.concatenate([basis.row.breaks for basis in bases])
         self._ends = np.cumsum([0, *(len(basis.row.breaks) for basis in bases)])
-        offsets, width = np.cumsum([0, *self._counts]).tolist(), max(max(map(len, terms)), 1)
+        offsets = dict(zip(counts, accumulate(self._counts, initial=0)))
+        width = max(max(map(len, terms)), 1)
         self._factors = np.array(
             [
                 [offsets[axis] + feature for axis, feature in term] + [-1] * (width - len(term))
@@ -43,7 +46,8 @@ class TermRows:
         )
         return rows
 
-    def _runs(self, points: slice, columns: int) -> list[slice]:
+    def runs(self, points: slice, columns: int = 1) -> list[slice]:
+        """Runs of the points that are short enough for their rows to stay in the cache."""
         size = max(2**17 // (len(self._factors) + sum(self._counts)), 128, min(2 * columns, 2_048))
         return [
             slice(points.start + run.start, points.start + run.stop)
@@ -59,7 +63,7 @@ class TermRows:
         out = np.empty(self._units.shape[1])
 
         def fill(points: slice) -> None:
-            for run in self._runs(points, columns):
+            for run in self.runs(points, columns):
                 out[run] = task(self.at(run))
 
         parallel_map(fill, self._pieces(len(out), columns, 0.0))
@@ -68,4 +72,4 @@ class TermRows:
     def summed(self, task: Callable[[slice], Any], columns: int, most: int | None = None) -> list[Any]:
         """The totals of what `task` returns for runs of the points, or of the first `most`."""
         pieces = self._pieces(len(self._units[0, :most]), columns, 2e-9 * len(self._factors) * columns)
-        return totals(parallel_map(lambda points: totals(map(task, self._runs(points, columns))), pieces))
+        return totals(parallel_map(lambda points: totals(map(task, self.runs(points, columns))), pieces))

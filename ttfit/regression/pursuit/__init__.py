@@ -1,0 +1,1 @@
+"""The learner that fits functions of sums, by projection pursuit."""
