@@ -7,11 +7,14 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import ttfit
 from tests.conftest import cube, fresh_error, noisy, rms
 from ttfit.functions.noise import shares
 from ttfit.model.domain import Domain
+from ttfit.study.design import cell_volumes
+from ttfit.tensor.linalg import rms
 from ttfit.validation.groups import find_groups
 
 
@@ -181,3 +184,19 @@ def test_detail_that_the_model_lacks_is_not_called_noise():
     fit = ttfit.fit(noisy(function, gaussian=0.02), cube(3), budget=2_100)
     x = fit.model.axes.sample(np.random.default_rng(0), 3_000)
     assert np.mean(np.abs(fit.model(x) - function(x)) < 1.96 * fit.model.std(x)) > 0.85
+
+
+def test_folds_that_miss_what_the_model_found_do_not_inflate_the_claim():
+    def wave(x):
+        return np.sin(x.sum(axis=1) / 3) + 0.1 * x[:, 0] * x[:, 1]
+
+    fit = ttfit.fit(wave, [stats.norm()] * 6, budget=400)
+    new = np.random.default_rng(5).normal(size=(20_000, 6))
+    assert 0.4 < fit.holdout_error / rms(fit.model(new, outside="clip") - wave(new)) < 4
+
+
+def test_cell_volumes_give_points_in_the_tails_their_probability():
+    points = np.array([[-3.0], [-1], [0], [0], [1], [3]])
+    volumes = cell_volumes(Domain([stats.norm()]), points, np.random.default_rng(0))
+    exact = np.diff(stats.norm.cdf([-np.inf, -2, -0.5, 0, 0.5, 2, np.inf]))
+    np.testing.assert_allclose(volumes / volumes.sum(), exact, atol=0.025)

@@ -12,7 +12,7 @@ import ttfit
 from tests.conftest import Counting, cube, fresh_error, noisy, rms
 from ttfit.model.domain import Domain
 from ttfit.regression.als.learner import AlsLearner
-from ttfit.regression.coefficients import as_model
+from ttfit.regression.coefficients import model_from_features
 from ttfit.regression.kernel.learner import KernelLearner
 from ttfit.regression.kernel.likelihood import Likelihood, Parameters
 from ttfit.regression.learner import Effort, Learned
@@ -45,7 +45,7 @@ def test_each_learner_fits_and_is_the_same_function_as_a_train(learner):
     surrogate = learner.fit(data, earlier, Effort(0.3)).candidates[1].surrogate
     predicted, std = surrogate.predict(state.at(new)), np.sqrt(surrogate.variance(state.at(new)))
     assert rms(predicted - truth[1]) < min(0.05, 3 * rms(std))
-    model = as_model(surrogate.to_train([2, 0, 1]), state.features, [2, 0, 1], domain)
+    model = model_from_features(surrogate.to_train([2, 0, 1]), state.features, [2, 0, 1], domain)
     assert rms(model.evaluate(new) - predicted) < 0.3 * rms(std)
 
 

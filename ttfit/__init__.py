@@ -7,7 +7,9 @@ __version__ = "0.2.0"
 
 # Names load on first use, so that `ttfit --help` and worker processes start without NumPy.
 _HOMES = {
-    "api": "als cross density fit fit_data svd sampled_error cross_error",
+    "api.automatic": "fit fit_data",
+    "api.on_grids": "als cross density svd",
+    "api.scoring": "cross_error sampled_error",
     "analysis.error": "exact_error",
     "analysis.extremes": "maximize minimize",
     "analysis.sensitivity": "main_effects sobol",

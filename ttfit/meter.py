@@ -26,12 +26,12 @@ class Answer(NamedTuple):
 
 
 class SeveralOutputs(InputError):
-    """A solver for one output met more. It holds what was paid for, so that another can go on from there."""
+    """A solver for one output met more. It holds their values, so that another solver can use them."""
 
     def __init__(self, coordinates: Array, answer: Answer) -> None:
         super().__init__(
             "the function returned several outputs, or complex ones. Only cross, eval, and fit without a goal"
-            " take those; for anything else, return one real number a point"
+            " take those; for anything else, return one real number per point"
         )
         self.coordinates, self.answer = coordinates, answer
 

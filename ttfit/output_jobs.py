@@ -12,7 +12,7 @@ from ttfit.model.layout import Layout, Results
 from ttfit.results import DEFAULT_RTOL, Fit, Job, Plan, Steps, Tolerance, drive
 from ttfit.study.budget import STAGE_GROWTH
 from ttfit.study.components import Component, Solved
-from ttfit.study.design import Design
+from ttfit.study.design import Design, cell_volumes
 from ttfit.study.evidence import Evidence
 from ttfit.study.measured import DataFit
 from ttfit.study.outputs import OutputsFit, fit_outputs, held_out_residuals
@@ -20,7 +20,7 @@ from ttfit.tensor.linalg import Array
 from ttfit.tensor.seeds import generator
 from ttfit.validation.folds import FOLDS
 
-# Crosses are preceded by so many random points, or this share of the budget, which give the components.
+# Crosses are preceded by this many random points, or this share of the budget, which give the components.
 CROSS_SAMPLE, CROSS_SAMPLE_SHARE = 400, 0.1
 
 
@@ -102,9 +102,14 @@ def by_regression(
         evaluated.extend(design.draw(goal - drawn, None, None).points, goal - meter.spent)
         drawn, (layout, points, matrix) = goal, evaluated.table(len(domain))
 
-        def solve(component: Component, points: Array = points) -> Solved:
+        # Under distributions the points reach far into the tails, where they must count for less.
+        importance = (
+            cell_volumes(domain, points, generator(seed, 5)) if domain.uncertain else np.ones(len(points))
+        )
+
+        def solve(component: Component, points: Array = points, importance: Array = importance) -> Solved:
             known = Evidence(domain, generator(seed, 4), outliers)
-            known.add(points, component.values, np.arange(len(points)) % FOLDS, np.ones(len(points)))
+            known.add(points, component.values, np.arange(len(points)) % FOLDS, importance)
             return _solved(drive(_conclusion(known)), component)
 
         fit = fit_outputs(domain, layout, points, matrix, solve, tolerance, rng=generator(seed, 8))

@@ -34,7 +34,23 @@ RECORDED_PAIRS = 1_000
 
 @dataclass(frozen=True)
 class Step:
-    """One row of the curve. Errors are root mean squares in the function's units, None where unknown."""
+    """One stage of a run, and one row of its curve.
+
+    Attributes
+    ----------
+    evaluations : int
+        The evaluations so far, or the rows of a table in use.
+    max_rank : int
+        The largest rank of the model at this stage.
+    train_error, holdout_error, true_error, noise : float or None
+        As in `Fit`.
+    seconds : float
+        The time since the start, without that spent in callbacks.
+    fibers, sweep : int or None
+        For `als`: the number of fibers along each axis, and of the sweep or step within the stage.
+    model : Model or None
+        The model at this stage. A callback gets it, but ``Fit.history`` does not keep it.
+    """
 
     evaluations: int
     max_rank: int
@@ -48,6 +64,7 @@ class Step:
     model: Model | None = field(default=None, repr=False, compare=False)
 
     def row(self) -> dict[str, Any]:
+        """The fields that `curve.csv` holds, by name."""
         return {name: getattr(self, name) for name in CURVE_COLUMNS}
 
 
@@ -118,7 +135,7 @@ class Tolerance:
         """The error to reach. If none was requested: zero, or given the values' `spread`, the default."""
         if self.requested or spread is None:
             return max((self.rtol or 0.0) * size, self.atol or 0.0)
-        # A large offset must not hide the function's variation.
+        # With a large offset, an error relative to the size would ignore the function's variation.
         return max(DEFAULT_RTOL * min(size, 100 * spread), PRECISION * size / 10)
 
     def judged(self, stop: Stop, error: float, size: float) -> Stop:
@@ -134,7 +151,43 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Fit:
-    """A model, how good it is, and why the work ended."""
+    """The result of a solver: a model, how good it is, and why the work ended.
+
+    Errors are root mean squares in the function's units, and None where unknown.
+
+    Attributes
+    ----------
+    model : Model or Outputs
+        Call it on points (m, d).
+    evaluations : int
+        The evaluations used, or the rows of a table.
+    train_error : float or None
+        The error on the fitted values.
+    holdout_error : float or None
+        The error on values that the model had not seen. It includes their noise.
+    true_error : float or None
+        The error against the noise-free function. Only commands know it, for built-in functions.
+    noise : float or None
+        The estimated standard deviation of the noise.
+    stop : str
+        Why the run ended, and whether more evaluations would help.
+    reason : str
+        The same in one word, such as "budget" or "tolerance".
+    poor : bool
+        Whether the error is over half the standard deviation of the values.
+    missed : bool
+        Whether a requested tolerance was missed.
+    seconds : float
+        The time taken, including evaluations.
+    history : tuple of Step
+        The stages of the run.
+    outliers : ndarray, shape (n, d)
+        The points whose values lie far from the rest.
+    new_evaluations, failed_evaluations : int
+        The evaluations that did not come from a store, and those that failed.
+    best : Best or None
+        With a goal to minimize or maximize: the optimum's ``x``, ``value`` and ``std``.
+    """
 
     model: Model
     evaluations: int
@@ -161,6 +214,7 @@ class Fit:
 
     @property
     def ranks(self) -> tuple[int, ...]:
+        """The d + 1 ranks of the model's train, with a 1 at each end."""
         return self.model.ranks
 
 

@@ -47,7 +47,9 @@ def simplified(train: TensorTrain, tolerance: float) -> TensorTrain:
     return TensorTrain(kept)
 
 
-def as_model(train: TensorTrain, features: Sequence[Features], order: Sequence[int], domain: Domain) -> Model:
+def model_from_features(
+    train: TensorTrain, features: Sequence[Features], order: Sequence[int], domain: Domain
+) -> Model:
     bases, changes = zip(*(features[axis].interpolated(size) for axis, size in zip(order, train.shape)))
     return Model(train.mapped(changes), domain, bases, order=order)
 

@@ -1,6 +1,7 @@
 """One surrogate from each kind of learner, all fitted to the same observations.
 
-Only held-out values can tell which to trust, so weighing them is left to `ttfit.validation`.
+Their weights come from held-out values, in `ttfit.validation`. The *series* is the best expansion in the
+axes' features that `search.py` found.
 """
 
 from collections.abc import Callable, Sequence
@@ -74,7 +75,7 @@ class Committee(NamedTuple):
     def leave_one_out(self) -> Array:
         """The residuals (members, m) that the fitted rows would have if each alone were left out.
 
-        They are exact for the kernels. For the others they are inflated as in the score.
+        They are exact for the kernels, and estimated by generalised cross-validation for the others.
         """
         data, rows = self.data.rows(self.data.weights > 0), []
         for member in self.members:

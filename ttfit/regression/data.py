@@ -77,7 +77,7 @@ class Data:
     def score_of(self, loss: float, dof: float) -> float:
         """The logarithm of the mean square error expected on new values: generalised cross-validation."""
         if dof > self.informative + 1:
-            # Such a model has only memorised the values, and swings wildly between them.
+            # Such a model interpolates the values, and may oscillate wildly between them.
             loss = max(loss, float(np.var(self.values[self.weights > 0])))
         return math.log(max(loss, NOISE_FLOOR**2)) + 2 * math.log(self.optimism(dof))
 

@@ -13,7 +13,7 @@ from ttfit.regression.polynomial.stepwise import SparsePolynomial
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import TensorTrain
 
-# A member with less weight gains under a percent, and would add its ranks to the model's.
+# A member with less weight lowers the error by under a percent, and would add its ranks to the model's.
 LEAST_WEIGHT = 0.12
 MOST_MEMBERS = 12
 
@@ -68,7 +68,7 @@ class Ensemble:
 
 
 def mixed_variance(weights: Array, predictions: Array, variances: Array) -> Array:
-    """That of a weighted mean: its members' own variances (members, m), and their disagreement."""
+    """The variance of a weighted mean: its members' own variances (members, m), and their disagreement."""
     return weights @ (variances + (predictions - weights @ predictions) ** 2)
 
 

@@ -21,7 +21,7 @@ MOST_DEGREE = 48
 COMPLETE_NODES = 128
 # A spline overshoots if it may reach this many times its largest value at a node.
 OVERSHOOT = 2.0
-# A function of a continuous axis is projected on the features from its values at so many nodes.
+# A function of a continuous axis is projected on the features from its values at this many nodes.
 PROJECTION_NODES = 64
 
 

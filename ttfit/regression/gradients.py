@@ -29,7 +29,7 @@ from ttfit.tensor.threads import chunks
 RUN = 256
 # A bond grows if the loss falls along it at least this share as steeply as along the steepest.
 STEEP = 0.1
-# Growth ends after so many ranks in a row that leave more than this share of the held-out error.
+# Growth ends after this many ranks in a row that leave more than this share of the held-out error.
 PATIENCE = 3
 PROGRESS = 0.95
 # Without noise, this share of the weights keeps the train small where there are no samples.

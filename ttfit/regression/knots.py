@@ -17,10 +17,13 @@ from ttfit.tensor.threads import parallel_map
 MOST_KNOTS = 4
 # Features up to the cubic belong to any smooth function. Only those beyond can hint at a knot.
 SMOOTH_FEATURES = 4
+# Knots are sought on at most this many points.
 MOST_POINTS = 8_000
-# What a knot's position costs, in units of the noise's variance, beside its terms.
+# The penalty for choosing a knot's position, in units of the noise's variance.
 POSITION_COST = 10.0
+# Knots closer than this, in unit coordinates, follow the model's errors rather than the function.
 LEAST_GAP = 0.06
+# Each further knot must lower the logarithm of the squared error by this much.
 LEAST_GAIN = 0.1
 # One stray value near an end looks like a jump, so a jump must gain this much more.
 JUMP_EVIDENCE = 40.0
@@ -30,7 +33,7 @@ def with_knots(data: Data, fitted: Surrogate, order: list[int]) -> list[Features
     """Each axis's features, with the knots that the fit and its residuals now suggest.
 
     The rough part of the model along an axis is mostly one curve g(x_k) times a function u of the other
-    variables. Then g + residual/u is a noisy view of the true curve, in which knots are easy to find.
+    variables. Then g + residual/u gives noisy samples of the true curve, in which knots are easy to find.
     """
     features, residuals = list(data.features), data.values - fitted.predict(data)
     noise = data.loss(residuals) / data.weights.sum()
@@ -47,7 +50,8 @@ def with_knots(data: Data, fitted: Surrogate, order: list[int]) -> list[Features
         rough = matrix[1 if old.knots else SMOOTH_FEATURES :]
         if old.unordered or not rough.size or not (old.knots or ((rough**2).sum(axis=1) > 10 * noise).any()):
             continue
-        # A kink's terms fade slowly. Chosen terms that end far above the noise are a polynomial.
+        # A kink's coefficients decay slowly into the noise. If the last is far above it, this is a
+        # polynomial.
         if not (old.knots or has_trains(fitted)) and rough[-1] @ rough[-1] > 1e4 * noise:
             continue
         direction = svd(rough)[2][0]
@@ -59,10 +63,9 @@ def with_knots(data: Data, fitted: Surrogate, order: list[int]) -> list[Features
     proposals = dict(
         zip(views, parallel_map(lambda view: find_knots(*view), views.values(), len(data.values) > 4_000))
     )
-    # The errors that one axis's missing knot causes suggest faint false knots on the others.
-    least = 0.1 * max(
-        (gain for axis, (_, gain) in proposals.items() if not features[axis].knots), default=0.0
-    )
+    # A missing knot on one axis suggests faint false knots on the others, and so does chance among many axes.
+    gains = [gain for axis, (_, gain) in proposals.items() if not features[axis].knots]
+    least = max(0.1 * max(gains, default=0.0), 2 * math.log(len(gains) or 1))
     for axis, (knots, gain) in proposals.items():
         old = features[axis]
         same = len(knots) == len(old.knots) and np.allclose(knots, old.knots, rtol=0, atol=1e-13)
@@ -104,7 +107,6 @@ def find_knots(unit: Array, values: Array, weights: Array) -> tuple[list[Knot], 
                 knots = [*knots[1:], _best_knot(unit, root, levels, *remainder(knots[1:], degree), term_cost)]
             basis, residual = remainder(knots, degree)
             spline_cost = float(cost(residual @ residual, basis.shape[1])) + POSITION_COST * len(knots)
-            # Knots that huddle, or that gain little, imitate the model's errors rather than the function.
             apart = (np.diff(sorted(knot.position for knot in knots)) > LEAST_GAP).all()
             margin = LEAST_GAIN * len(unit) if best else JUMP_EVIDENCE * any(knot.jump for knot in knots)
             if apart and spline_cost < best_cost - margin:

@@ -1,4 +1,4 @@
-"""What all learners share: the contract, what they hand on to the next fit, and their allowance of work."""
+"""What all learners share: their interface, the warm start for the next fit, and the limit on their work."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import TensorTrain
 
 Term = tuple[tuple[int, int], ...]  # (axis, feature) pairs by increasing axis; the constant is ()
-# From so many variables on, a train of them all is slow to fit. It is then limited to the variables that
+# From this many variables on, a train of them all is slow to fit. It is then limited to the variables that
 # matter, and projection pursuit joins the learners. With fewer, trains are more accurate in the corners.
 MANY_VARIABLES = 25
 
@@ -47,7 +47,7 @@ class Candidate(NamedTuple):
 
 
 def leverages(surrogate: Surrogate, data: Data) -> Array:
-    """How far the fit follows each value. Its leave-one-out residual is the residual over one less this."""
+    """The diagonal h of the hat matrix, approximately. A leave-one-out residual is residual / (1 − h)."""
     shares = data.weights * surrogate.variance(data)
     return np.minimum(shares * min(surrogate.dof, data.count) / (shares.sum() + 1e-300), 0.99)
 
@@ -77,9 +77,10 @@ class WarmStart:
 
 
 class Effort:
-    """An allowance of work, in about seconds. It is counted in operations, so that results are repeatable.
+    """A limit on work, roughly in seconds. It is counted in operations, so that results are repeatable.
 
-    Without `explore`, learners only continue from their warm start. No allowance buys only the polynomial.
+    Without `explore`, learners only continue from their warm start. With a limit of zero, only the sparse
+    polynomial is fitted.
     """
 
     def __init__(self, allowed: float, explore: bool = True, whole: "Effort | None" = None) -> None:

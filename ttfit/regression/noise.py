@@ -7,15 +7,15 @@ from ttfit.tensor.threads import parallel_map
 
 # Twice the log-likelihood that growing noise must gain over constant noise.
 GROWTH_EVIDENCE = 25.0
-# With this many degrees of freedom a value, residuals are largely the model's own errors. Those grow with
-# the value too, and weighting them down would flatten every peak.
+# With this many degrees of freedom per value, residuals are mostly errors of the model rather than noise.
+# Such errors also grow with the value, and giving them less weight would flatten every peak.
 FLEXIBLE = 0.08
 
 
 def noise_growth(fitted: Array, residuals: Array, flexibility: float) -> float:
     """The g for which the noise's variance is most likely in proportion to 1 + g × value².
 
-    `flexibility` is the model's degrees of freedom a value.
+    `flexibility` is the model's degrees of freedom per value.
     """
     if flexibility >= FLEXIBLE:
         return 0.0

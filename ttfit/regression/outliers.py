@@ -14,21 +14,21 @@ from ttfit.tensor.threads import chunks
 
 # In standard deviations of the other residuals. Gaussian noise passes it once in two million values.
 LEAST_CUTOFF = 5.0
-# More than this share of the values are a second population, not exceptions.
+# If more than this share of the values are far off, they are a second population and not outliers.
 MOST_SHARE = 0.2
-# A gap holds at most this many residuals for each one beyond it.
+# A range of residual sizes counts as a gap if it holds at most this many residuals per residual beyond it.
 GAP = 0.4
-# Fewer suspects than this could lie together without that showing.
+# With fewer suspected outliers than this, the tests for clustering have no power.
 LEAST_TO_JUDGE = 8
-# Suspects lie together if chance would so crowd them this rarely, or if Kuiper's statistic is as rare.
+# The significance level of the tests for clustering, and the value of Kuiper's statistic at that level.
 CHANCE, CROWDED = 0.002, 2.3
-# A model with this many degrees of freedom a value errs far more at any value that it leaves out. Only
-# residuals of this share of the values' deviation can then be told from its own errors.
+# A model with FLEXIBLE degrees of freedom per value has large errors at any value that it leaves out. An
+# outlier must then also be off by NOTABLE times the standard deviation of the values.
 FLEXIBLE, NOTABLE = 0.2, 0.1
 
 
 def robust_scores(residuals: Array) -> Array:
-    """Their sizes in standard deviations. By the upper quartile, as flat regions leave the median at zero."""
+    """Their sizes in standard deviations, estimated from the upper quartile since the median may be zero."""
     sizes = np.abs(residuals)
     return sizes / max(float(np.quantile(sizes, 0.75)) / 1.15, 1e-13)
 
@@ -38,10 +38,11 @@ def find_outliers(residuals: Array, data: Data, fitted: Surrogate) -> Array:
     sizes, scores = np.abs(residuals), robust_scores(residuals)
     for number, cutoff in enumerate(_cutoffs(scores)):
         far = _unexplained(scores > cutoff, sizes, data, fitted)
-        # The model's own errors may crowd together below a wider gap. Too few above it could not show that.
+        # A lower cutoff gave a cluster. A few residuals above this one could belong to it without that
+        # showing.
         if number and far.sum() < LEAST_TO_JUDGE:
             break
-        if not _lie_together(far, data.units):
+        if not _clustered(far, data.units):
             return far
     return np.zeros(len(sizes), dtype=bool)
 
@@ -54,7 +55,7 @@ def _unexplained(far: Array, sizes: Array, data: Data, fitted: Surrogate) -> Arr
         far &= sizes > NOTABLE * np.std(data.values[~far])
     for features, column in zip(data.features, data.units):
         if features.unordered:
-            # Without others of its category to agree with the model, a value cannot be called wrong.
+            # A value counts as an outlier only if most others in its category agree with the model.
             categories = np.unique(column, return_inverse=True)[1]
             far &= np.bincount(categories, ~far)[categories] > 2 * np.bincount(categories, far)[categories]
     return far
@@ -72,14 +73,14 @@ def _cutoffs(scores: Array) -> Array:
     return cutoffs[found[np.diff(beyond[found], prepend=-1) != 0]]
 
 
-def _lie_together(suspect: Array, units: Array) -> bool:
-    """If so, the suspects are a feature of the function."""
+def _clustered(suspect: Array, units: Array) -> bool:
+    """Whether the suspected outliers lie together. If so, they are a feature of the function."""
     rows = np.flatnonzero(suspect)[:200]
     if len(rows) < 2:
         return False
-    # Many suspects at a feature leave no doubt, so among many the tests can be stricter.
+    # A real feature with many points is highly significant, so with many the level can be stricter.
     few = len(rows) < 2 * LEAST_TO_JUDGE
-    # A handful in one corner shows only in their mean.
+    # A few points in one corner show only in the mean of their coordinates.
     varying = units[units.std(axis=1) > 0]
     offsets = (varying[:, rows].mean(axis=1) - varying.mean(axis=1)) / varying.std(axis=1)
     if chdtrc(len(offsets), len(rows) * offsets @ offsets) < (CHANCE if few else CHANCE**2):
@@ -90,7 +91,7 @@ def _lie_together(suspect: Array, units: Array) -> bool:
     neighbours = suspect[others][distances.argmin(axis=1)].sum()
     if neighbours > max(2.5, len(rows) * (0.15 + 2 * suspect[others].mean())):
         return True
-    # In many variables neighbours mean little, but a feature still crowds its points along some axis.
+    # In many variables nearest neighbours mean little, but a feature's points still cluster along some axis.
     return any(
         _crowding(suspect, units[part]).max() > CROWDED + (0 if few else 0.4)
         for part in chunks(len(units), max(2**16 // len(suspect), 1))

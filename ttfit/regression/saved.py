@@ -15,7 +15,7 @@ from ttfit.regression.state import FitState
 
 KEY = "restart"
 # No core of a start needs more coefficients than this for each degree of freedom of the whole.
-COEFFICIENTS_A_DOF = 3
+COEFFICIENTS_PER_DOF = 3
 
 
 class Saved(NamedTuple):
@@ -62,7 +62,7 @@ def resumed(model: Model, blank: FitState) -> FitState:
     if dof is not None:
         train, tolerance = projected(model, features) / scale, max(0.01 * error, 1e-14)
         # A model that holds a kernel's mean has far more coefficients than its series needs.
-        most = max(COEFFICIENTS_A_DOF * dof, 50) if KEY in model.record else MOST_UNKNOWNS
+        most = max(COEFFICIENTS_PER_DOF * dof, 50) if KEY in model.record else MOST_UNKNOWNS
         train = simplified(train, tolerance)
         while max(core.size for core in train.cores) > max(
             most, *(f.size for f in features if f.unordered), 1

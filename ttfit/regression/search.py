@@ -12,7 +12,7 @@ from ttfit.regression.pursuit.learner import PursuitLearner
 
 # A mean square residual that is rounding error, for values of about one.
 EXACT = 1e-28
-# Among many variables, trains that are not ahead get only the effort that so many variables would.
+# Among many variables, trains that are not ahead get only the effort that this many variables would.
 TRIAL_VARIABLES = 10
 
 

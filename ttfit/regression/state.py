@@ -1,4 +1,7 @@
-"""From observations to a fitted state: the search, inside the loops that settle weights and knots."""
+"""From observations to a fitted state.
+
+The search for the best series is repeated while its residuals call for other weights, or for knots.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +11,7 @@ import numpy as np
 
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
-from ttfit.regression.coefficients import as_model, simplified
+from ttfit.regression.coefficients import model_from_features, simplified
 from ttfit.regression.data import Data
 from ttfit.regression.features import Features
 from ttfit.regression.knots import with_knots
@@ -20,16 +23,17 @@ from ttfit.regression.polynomial.stepwise import SparsePolynomial
 from ttfit.regression.search import Found, search
 from ttfit.tensor.linalg import Array, rms
 
-# In the first rounds, a residual counts as at most so many deviations. Else a model would bend to outliers
-# before they are known, and so hide them.
+# In the first rounds, residuals beyond this many standard deviations are down-weighted. Otherwise the model
+# would fit the outliers before they are known, and their residuals would look ordinary.
 ROBUST, ROBUST_ROUNDS = 4.0, 3
 KNOT_ROUNDS = 3
-# A model with outliers and this many degrees of freedom a value may owe them to the outliers.
-SWOLLEN = 0.02
-# Weights that move less than this share of the loss are not worth a search; more than that, a new start.
+# With outliers and this many degrees of freedom per value, a model may have spent some on fitting outliers.
+SUSPECT_FLEXIBILITY = 0.02
+# New weights need no search if they move less than the first share of the loss. Beyond the second share, the
+# search tries new starts.
 SAME_WEIGHTS, OTHER_WEIGHTS = 0.05, 0.65
-# Among more values than this, no model can afford to bend to one of them.
-MOST_LEFT_OUT = 15_000
+# Among more values than this, no single one has enough leverage to matter.
+LEVERAGE_LIMIT = 15_000
 # Rounding the train may add this share of the error that noise leaves in it.
 ROUNDING = 0.05
 # Scaled values are cut off here, so that their squares stay finite.
@@ -37,12 +41,12 @@ LARGEST_VALUE = 1e100
 
 
 class Weighting(NamedTuple):
-    """What residuals say of the values: their weights by the noise's variance, and which are outliers."""
+    """The weights and the outliers that a fit's residuals imply."""
 
-    growth: float
+    growth: float  # the noise's variance is in proportion to 1 + growth × value²
     weights: Array
-    outliers: Array
-    caution: Array  # factors that make every large residual count as a moderate one
+    outliers: Array  # a mask
+    damping: Array  # factors on the weights that cap the loss of large residuals
 
     @classmethod
     def of(cls, data: Data, given: Array, surrogate: Surrogate, residuals: Array) -> "Weighting":
@@ -53,11 +57,11 @@ class Weighting(NamedTuple):
         if data.informative < data.count:
             growth = 0.0  # equal values would seem free of noise, and take all the weight
         shape = noise_shape(fitted, growth)
-        caution = (ROBUST / np.maximum(robust_scores(residuals / np.sqrt(shape)), ROBUST)) ** 2
-        return cls(growth, given * np.median(shape) / shape, outliers, caution)
+        damping = (ROBUST / np.maximum(robust_scores(residuals / np.sqrt(shape)), ROBUST)) ** 2
+        return cls(growth, given * np.median(shape) / shape, outliers, damping)
 
     def applied(self, data: Data, robust: bool = False) -> Data:
-        weights = self.weights * self.caution if robust else self.weights
+        weights = self.weights * self.damping if robust else self.weights
         return data.replaced(weights=np.where(self.outliers, 0.0, weights))
 
 
@@ -75,7 +79,7 @@ class FitState:
     surrogate: Surrogate | None = None
     weighting: Weighting | None = None
     score: float = np.inf
-    model_error: float = 0.0  # what the noise leaves in the surrogate, scaled
+    model_error: float = 0.0  # the surrogate's error that is due to noise, in units of `scale`
     start_error: float | None = None  # the scaled error of the caller's start, which a refit should match
 
     @classmethod
@@ -108,16 +112,16 @@ class FitState:
     def model(self) -> Model:
         assert self.surrogate is not None
         train = simplified(self.surrogate.to_train(self.warm.order), max(ROUNDING * self.model_error, 1e-15))
-        return as_model(train * self.scale, self.features, self.warm.order, self.domain)
+        return model_from_features(train * self.scale, self.features, self.warm.order, self.domain)
 
     def weighed(self, observations: Observations) -> Weighting:
-        """The weighting that this state's residuals suggest; before any fit, those from the median."""
+        """The weighting from this state's residuals, or before any fit from the distances to the median."""
         data = self.data(observations)
         surrogate = self.surrogate or SparsePolynomial.constant(float(np.median(data.values)), 0.0)
         return Weighting.of(data, observations.weights, surrogate, data.values - surrogate.predict(data))
 
     def refitted(self, observations: Observations, effort: Effort) -> "FitState":
-        """The series that fits the observations but for their outliers, continued from this state."""
+        """The best series for the observations without their outliers, starting from this state."""
         scale = float(np.quantile(np.abs(observations.values), 0.9)) or rms(observations.values) or 1.0
         if not self.scale:
             return replace(self, scale=scale).refitted(observations, effort)
@@ -144,17 +148,17 @@ class FitState:
         state = FitState(
             self.domain, data.features, warm, self.scale, surrogate, weighting, score, error, self.start_error
         )
-        swollen = weighting.outliers.any() and state.dof > SWOLLEN * data.count
-        if not (swollen and effort.explore) or self.warm.empty:
+        suspect = weighting.outliers.any() and state.dof > SUSPECT_FLEXIBILITY * data.count
+        if not (suspect and effort.explore) or self.warm.empty:
             return state
-        # A model that bent to outliers among few values keeps its useless parts, and may go on hiding some.
-        # One new start knows the outliers found so far; the other is not misled by those that were missed.
+        # A warm start keeps the terms that fitted outliers at an earlier stage, so two cold starts compete
+        # with it: one that knows the outliers found so far, and one that finds them afresh.
         starts = [replace(state, warm=WarmStart(warm.order), surrogate=known) for known in (surrogate, None)]
         fits = [start.refitted(observations, Effort(effort.allowed / 3)) for start in starts]
         return min([state, *fits], key=lambda fit: fit.score)
 
     def _with_knots_moved(self, data: Data) -> Data:
-        """New points place the knots better, and a search would only fit their old misplacement."""
+        """Move the knots to where the new points put them, before a search fits the old positions' errors."""
         if self.surrogate is None or not any(features.knots for features in self.features):
             return data
         moved = with_knots(data, self.surrogate, self.warm.order)
@@ -167,9 +171,10 @@ def _reweighed(found: Found, given: Array, effort: Effort, robust: bool) -> tupl
     """Search again while the residuals call for other weights."""
     for _ in range(ROBUST_ROUNDS if robust and effort.allowed else 1):
         data, best, warm = found
-        # A model can bend to an outlier and so hide it, but not from its studentised residual.
-        followed = leverages(best.surrogate, data) if data.count < MOST_LEFT_OUT else 0.0
-        residuals = best.residuals / np.sqrt(1 - followed)
+        # A point of high leverage has a small residual even if it is an outlier, so residuals are
+        # studentised.
+        leverage = leverages(best.surrogate, data) if data.count < LEVERAGE_LIMIT else 0.0
+        residuals = best.residuals / np.sqrt(1 - leverage)
         weighting = Weighting.of(data, given, best.surrogate, residuals)
         other = weighting.applied(data, robust)
         if (change := _difference(other.weights, data.weights, residuals)) <= SAME_WEIGHTS:

@@ -24,17 +24,18 @@ from ttfit.tensor.hashing import distinct_rows, row_hashes
 from ttfit.tensor.linalg import Array, rms
 from ttfit.tensor.neighbours import nearest
 
-# The process is fitted to at most so many values, half of them those nearest to the goal.
+# The process is fitted to at most this many values, half of them those nearest to the goal.
 MOST_VALUES = 1_000
-# So many candidates of each kind are compared by their joint posterior, and so many more a point asked for.
-FINALISTS, FINALISTS_A_POINT = 120, 4
+# This many candidates of each kind are compared by their joint posterior, and this many more per point asked
+# for.
+FINALISTS, FINALISTS_PER_POINT = 120, 4
 # The outcomes, in standard deviations, over which a value's worth is averaged.
 OUTCOMES = np.linspace(-4.5, 4.5, 19)
 # Points closer than this, in unit coordinates, would be the same run to a user.
-HAIR = 1e-3
-# The best point is the one that is best with this many standard errors against it.
+LEAST_DISTANCE = 1e-3
+# The recommended point minimises the posterior mean plus this many standard errors.
 CAUTION = 0.5
-# A rare event is sought among so many points, wherever it is within so many standard errors of happening.
+# A rare event is sought among this many points, wherever it is within this many standard errors of happening.
 TAIL_POINTS, TAIL_DEVIATIONS = 2_000, 3.0
 
 
@@ -85,7 +86,7 @@ class Acquisition:
         return self._candidates.climbed(score, np.vstack([self._known, starts]), rounds)
 
     def best(self) -> Best:
-        """By the posterior mean, which no lucky value decides."""
+        """The optimum of the posterior, rather than the best value seen, which noise may have favoured."""
         point = self._lowest(self._candidates.sample(RANDOM), CAUTION, rounds=12)[:1]
         value = self._process.predict(self._at(point))[0]
         variance = self._process.variance(self._at(point))[0]
@@ -97,7 +98,7 @@ class Acquisition:
 
     def next(self, count: int, pending: Array) -> Array:
         """New points. Fewer come back if too few different ones were found."""
-        size = FINALISTS + FINALISTS_A_POINT * count
+        size = FINALISTS + FINALISTS_PER_POINT * count
         spread = self._candidates.sample(max(RANDOM, 2 * size))
         self._taken = np.vstack([self._taken, pending])
         if self._goal and self._goal.threshold is None:
@@ -153,10 +154,10 @@ class Acquisition:
         return points[firsts[self._apart(points[firsts], self._taken)]]
 
     def _apart(self, points: Array, others: Array) -> Array:
-        """Which points are more than a hair from all the others. On a grid, any other node is."""
+        """Which points are far enough from all the others to be new. On a grid, any other node is."""
         if not self._domain.any_continuous:
             return ~np.isin(row_hashes(points), row_hashes(others))
-        return nearest(self._domain.units(points).T, self._domain.units(others).T)[0] > HAIR
+        return nearest(self._domain.units(points).T, self._domain.units(others).T)[0] > LEAST_DISTANCE
 
     def _towards_optimum(self, spread: Array, pending: Array, size: int, count: int) -> Array:
         lowest = self._lowest(spread)
@@ -170,9 +171,9 @@ class Acquisition:
             )
 
         starts = np.vstack([spread, lowest[:size]])
-        hopeful = [self._candidates.climbed(improvement, starts, rounds)[:size] for rounds in (0, 4)]
+        promising = [self._candidates.climbed(improvement, starts, rounds)[:size] for rounds in (0, 4)]
         around = self._candidates.moved(np.repeat(lowest[:1], size, axis=0))
-        finalists = self._untried(np.vstack([*hopeful, around, lowest[:count], spread[: 2 * count]]))
+        finalists = self._untried(np.vstack([*promising, around, lowest[:count], spread[: 2 * count]]))
         points = np.vstack([pending, lowest[:1], finalists])
         mean, covariance = self._mean(points), self._latent.covariance(self._at(points))
         noise = self._latent.noise_variance + 1e-10 * self._latent.amplitude

@@ -27,7 +27,7 @@ STAGE_GROWTH = 3
 QUIET = 1e-7
 # Fresh points that must confirm a tolerance or machine precision before the fit stops early.
 CONFIRMING = 300
-# Until so many values are equal, the region where the function varies may just not have been hit.
+# A function counts as constant only after this many equal values, since it may vary in a small region.
 CONSTANT_VALUES = 5_000
 
 
@@ -62,7 +62,9 @@ class BudgetFit:
         if more:
             known.noise = self._probe(may_cross)
         if more and self.start is not None and known.noise is None and meter.budget // 4 > len(known):
-            more = self._extend(meter.budget // 4 - len(known))  # too few values would undo the start
+            more = self._extend(
+                meter.budget // 4 - len(known)
+            )  # a refit on too few values would prune the start
         while more and meter.left:
             step, held = known.update()
             yield replace(step, evaluations=meter.spent)
@@ -78,12 +80,12 @@ class BudgetFit:
                 if stop := (yield from self._interpolate()):
                     return stop
                 may_cross, size = False, max(size, len(known) * 2)
-            # The checks of a cross to come must be plain random points.
+            # A cross that may follow uses these points as checks, so they must be uniformly random.
             more = self._extend(size - len(known), guided=not may_cross)
         return (yield from self._conclude())
 
     def _record(self, points: Array, values: Array) -> None:
-        """Values that the design did not choose, and that therefore check nothing."""
+        """Add values that the design did not choose. They are never held out, since they are not random."""
         self._known.add(points, values, np.full(len(values), -1), np.full(len(values), UNPLANNED))
 
     def _extend(self, count: int, guided: bool = False) -> bool:
@@ -121,7 +123,7 @@ class BudgetFit:
         return fitted_well and held.of_members(0).reaches(goal)
 
     def _interpolate(self) -> Generator[Step, None, Stop | None]:
-        """The stop, if crosses finish the job; else their values join the sample."""
+        """Try a cross. Return the stop if it succeeds; otherwise add its values to the sample."""
         known = self._known
         self._crosses = NoiseFree(
             self.meter,
@@ -137,7 +139,7 @@ class BudgetFit:
         if (left_over := (yield from self._crosses.attempt())) is None:
             return (yield from self._crosses.conclude(self._probe_rng))
         if self._design.finite:
-            known.noise = None  # the crosses did not bear out the probe
+            known.noise = None  # the cross failed, so the probe may have missed noise
         points, values = left_over
         free = self._design.exclude(points)
         self._record(points[free], values[free])
@@ -153,7 +155,7 @@ class BudgetFit:
         if self._design.exhausted and stop.reason != "precision":
             sentence = "Every point of the grid was evaluated, so there are no more to try."
             stop = stop._replace(reason="exhausted", sentence=sentence)
-            # Smoothing beats the values themselves only if they are noisy and the model is sure of itself.
+            # The fitted model is better than the table of values only if they are noisy and the fit is good.
             sure = (step.noise or 0.0) > 0.7 * error and error < POOR_SHARE * (stop.spread or 0.0)
             if (table := self._whole_table(sure)) is not None:
                 yield Step(self.meter.spent, max(table.ranks), train_error=0.0, model=table)

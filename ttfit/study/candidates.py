@@ -10,7 +10,7 @@ from ttfit.model.support import Rows
 from ttfit.tensor.hashing import row_hashes
 from ttfit.tensor.linalg import Array
 
-# A search tries so many random points, then for some rounds so many moves from its best few.
+# A search tries this many random points, then for some rounds this many moves from its best few.
 RANDOM, ROUNDS, MOVES, LEADERS = 1_500, 4, 250, 8
 
 

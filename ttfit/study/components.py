@@ -6,7 +6,7 @@ how the components' errors add up or cancel there. Growth and decay are often fa
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,12 +30,12 @@ NEGLIGIBLE, SETTLED = 0.2, 0.9
 UNLEARNED = 0.9
 # Joining the components in one train may change the outputs by this share of their smaller errors.
 ROUNDING = 0.2
-# The logarithm is used if it cuts the error of so many components to this share. The exponential gives some
+# The logarithm is used if it cuts the error of this many components to this share. The exponential gives some
 # of that back, since it magnifies the errors at large values.
 COMPARED, LOG_GAIN = 4, 0.6
 # Below this relative error, the exponential's train would lose more than the logarithm gains.
 LEAST_LOG_ERROR = 1e-3
-# The exponential is formed at every node of a grid, so grids may have at most so many.
+# The exponential is formed at every node of a grid, so grids may have at most this many.
 MOST_NODES = 128
 CHECKED_POINTS = 2_000
 
@@ -57,24 +57,30 @@ class Solved(NamedTuple):
 Solver = Callable[[Component], Solved]
 
 
-def fitted_series(
-    domain: Domain,
-    points: Array,
-    matrix: Array,
-    place: slice,
-    solve: Solver,
-    tolerance: Tolerance,
-    least: float,
-    share: float,
-    rng: np.random.Generator | None,
-) -> tuple[Series, Array]:
-    """The model of these columns, and each one's held-out error, training error and noise."""
-    values, plain = matrix[:, place], _Shared(points, matrix, place, solve, tolerance, least, share)
+@dataclass(frozen=True)
+class SeriesTask:
+    """A long output to be fitted: the columns `place` of `matrix` (m, width), at `points` (m, d)."""
+
+    points: Array
+    matrix: Array
+    place: slice
+    solve: Solver
+    tolerance: Tolerance
+    least_error: float  # no relative error below this is sought
+    share: float  # of the work that is left
+
+
+def fitted_series(domain: Domain, task: SeriesTask, rng: np.random.Generator | None) -> tuple[Series, Array]:
+    """The model of the output, and each entry's held-out error, training error and noise, as (3, q).
+
+    With `rng`, the points fill the domain, and a positive output may be fitted by its logarithm.
+    """
+    points, values, plain = task.points, task.matrix[:, task.place], _Components(task)
     # An entry that never varies, such as a concentration of zero at the start, needs no logarithm.
     positive = np.where(np.ptp(values, axis=0) == 0, 1.0, values)
     eligible = (positive > 0).all() and all(len(axis.nodes) <= MOST_NODES for axis in domain)
     if rng and eligible and (error := plain.rough_error(domain)) > LEAST_LOG_ERROR:
-        logs = _Shared(points, np.log(positive), slice(None), solve, Tolerance(), least, share)
+        logs = _Components(replace(task, matrix=np.log(positive), place=slice(None), tolerance=Tolerance()))
         if logs.rough_error(domain) < LOG_GAIN * error:
             series, held, noise, loss = _exponentiated(logs, positive, values[0] / positive[0], rng)
             if loss < LOG_GAIN**2 * error:
@@ -83,7 +89,7 @@ def fitted_series(
 
 
 def _exponentiated(
-    logs: "_Shared", values: Array, factors: Array, rng: np.random.Generator
+    logs: "_Components", values: Array, factors: Array, rng: np.random.Generator
 ) -> tuple[Series, Array, Array, float]:
     """The model of `values` times `factors`, its held-out errors and noise, and the relative error that
     putting the exponential in a train has added to those."""
@@ -92,7 +98,7 @@ def _exponentiated(
         column_rms(values * np.expm1(-residuals)),
         np.where(log_held > 0, values.std(axis=0), values[0]),
     )
-    # Beyond the values by their whole range, a series in the logarithm says nothing.
+    # The fitted logarithm is capped at one whole range above the values, since it is unreliable out there.
     ceilings = np.log(values.max(axis=0)) + np.ptp(np.log(values), axis=0)
     tolerance = max(ROUNDING * rms(held / scales), PRECISION)
     joint = exponential(series.joint, scales, ceilings, tolerance, rng)
@@ -109,21 +115,12 @@ def _exponentiated(
     return series, errors, log_noise * held / np.where(log_held > 0, log_held, 1.0), rms(lost / scales)
 
 
-class _Shared:
+class _Components:
     """The principal components of one long output."""
 
-    def __init__(
-        self,
-        points: Array,
-        matrix: Array,
-        place: slice,
-        solve: Solver,
-        tolerance: Tolerance,
-        least: float,
-        share: float,
-    ) -> None:
-        self._solver, self._share = solve, share
-        self._points, self._matrix, self._place = points, matrix, place
+    def __init__(self, task: SeriesTask) -> None:
+        matrix, place, self._solver, self._share = task.matrix, task.place, task.solve, task.share
+        self._points, self._matrix, self._place = task.points, matrix, place
         values = matrix[:, place]
         self._known = np.isfinite(values)
         masked = np.ma.masked_invalid(values)
@@ -144,7 +141,8 @@ class _Shared:
         self._directions = np.linalg.svd(block, full_matrices=False)[2][:MOST_COMPONENTS]
         self._scores = np.array([self._score(k)(matrix) for k in range(len(self._directions))]).T
         self._wanted = (
-            np.array([max(tolerance.error(size), least * size) for size in self._sizes]) / self._scales
+            np.array([max(task.tolerance.error(size), task.least_error * size) for size in self._sizes])
+            / self._scales
         )
 
     def _score(self, k: int) -> Callable[[Array], Array]:

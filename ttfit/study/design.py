@@ -27,23 +27,23 @@ from ttfit.tensor.train import entry_count
 from ttfit.tt_cross.grid import Grid, all_indices
 from ttfit.validation.folds import FOLDS
 
-# So many first points are chosen among so many candidates, in up to so many variables. Beyond those,
+# This many first points are chosen among this many candidates, in up to this many variables. Beyond those,
 # random points are as good.
 FILLED, CANDIDATES, MOST_FILLED = 150, 800, 40
 # A grid this small is visited in a random order, which never repeats a point.
 SMALL_GRID = 50_000
-# A candidate wins in proportion to this power of the doubt there.
+# A candidate's chance to win is in proportion to this power of the model's variance there.
 GREED = 1.5
 # Of every FOLDS points, this many are plain random ones. The first of them make up fold 0.
 PLAIN = 2
-# One point in so many may lie where the function is expected to fail, in case that is a mistake.
+# One point in this many may lie where the function is expected to fail, in case that is a mistake.
 DESPITE_FAILURE = 23
-# One point in so many lies this close beside a plain one, in unit coordinates. Twins show how much of the
-# error is noise, and how much is detail that the model lacks.
+# One point in TWIN lies at a distance of TWIN_STEP from a random one, in unit coordinates. Such pairs show
+# how much of the error is noise, and how much is detail that the model lacks.
 TWIN, TWIN_STEP = 50, 0.01
 # The importance of points that were placed for another purpose, at a density that is not known.
 UNPLANNED = 0.01
-# Voronoi cells are measured with so many random points.
+# Voronoi cells are measured with this many random points.
 VOLUME_PROBES = 4_000
 
 
@@ -187,19 +187,19 @@ class Design:
     ) -> tuple[Array, Array]:
         """A point from each tournament, and the density of winners there."""
         assert guide.surrogate is not None and guide.weighting is not None
-        shares, luck = draws[..., 1:], -np.log(-np.log(draws[..., 0] + 1e-300))
+        shares, gumbel = draws[..., 1:], -np.log(-np.log(draws[..., 0] + 1e-300))
         shares[:, 1::2] = self._towards_ends(shares[:, 1::2])
         points = self._domain.quantiles(shares.reshape(-1, len(self._domain)))
         data = guide.at(points)
-        doubt = guide.surrogate.variance(data, approximate=True)
+        variance = guide.surrogate.variance(data, approximate=True)
         if guide.weighting.growth:
-            doubt = doubt / noise_shape(guide.surrogate.predict(data), guide.weighting.growth)
+            variance = variance / noise_shape(guide.surrogate.predict(data), guide.weighting.growth)
         if failure_odds:
-            doubt = doubt * (failure_odds.evaluate(points) <= 0)
-        strength = GREED * np.log(doubt + 1e-300).reshape(luck.shape)
-        chosen = np.arange(len(plain)), np.where(plain, 0, np.argmax(strength + luck, axis=1))
+            variance = variance * (failure_odds.evaluate(points) <= 0)
+        strength = GREED * np.log(variance + 1e-300).reshape(gumbel.shape)
+        chosen = np.arange(len(plain)), np.where(plain, 0, np.argmax(strength + gumbel, axis=1))
         chances = np.exp(strength - strength.max(axis=1, keepdims=True))
         at = shares[chosen][:, [not axis.categorical for axis in self._domain]]
         arcsine = np.exp(np.minimum(-np.log(np.pi**2 * at * (1 - at) + 1e-300).sum(axis=1) / 2, 30))
-        entering = (luck.shape[1] + 1) // 2 + luck.shape[1] // 2 * arcsine
+        entering = (gumbel.shape[1] + 1) // 2 + gumbel.shape[1] // 2 * arcsine
         return points.reshape(shares.shape)[chosen], entering * chances[chosen] / chances.sum(axis=1)

@@ -1,4 +1,4 @@
-"""What is known of a function so far, and the model that it gives. Every automatic fit goes through it."""
+"""The values of a function so far, and the model fitted to them. Every automatic fit uses this class."""
 
 import math
 from dataclasses import replace
@@ -44,7 +44,8 @@ class Evidence:
         self.failed, nothing = np.empty((0, len(domain))), np.empty(0, dtype=int)
         self.hold(Observations.independent(self.failed, np.empty(0)), nothing, nothing)
         self.failure_odds: Model | None = None
-        # What the caller may know: the rows' support, that they come in runs, and the noise.
+        # The caller may set these: the rows' support, whether they come in runs or were measured, and the
+        # noise.
         self.rows: Rows | None = None
         self.runs = self.measured = False
         self.noise: float | None = None
@@ -126,7 +127,7 @@ class Evidence:
         )
         groups = len(np.unique(sample.groups))
         notes = [
-            verdict.doubt(found, len(np.unique(held.groups))) if reason != "precision" else "",
+            verdict.on_uncertainty(found, len(np.unique(held.groups))) if reason != "precision" else "",
             verdict.on_outliers(found, self.keep_outliers),
         ]
         stop = Stop(

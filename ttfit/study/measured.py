@@ -23,7 +23,7 @@ from ttfit.validation.support import measured_rows
 # A table is first fitted in part. From this many rows on, more rows only refine what the part found.
 FIRST_ROWS = 20_000
 MOST_HELD_OUT = 8_000
-# Measurements are dearer than computing, so tables of fewer rows than this get twice the search.
+# Measurements are expensive, so tables of fewer rows than this get twice the effort.
 SMALL_TABLE = 5_000
 
 
@@ -106,7 +106,7 @@ class DataFit:
         if self.groups is not None:
             given = np.unique(rows.groups, return_inverse=True)[1]
             return Groups(given, found.repeats, [])
-        # Repeats part where holding them out together would leave nothing to predict them from.
+        # Repeats are split up if they are all that is known of a category, or of a point of a tiny grid.
         alone = np.full(
             len(rows), found.repeats.max() + 1 == entry_count([len(a.nodes) for a in self.domain]) < 2 * FOLDS
         )
@@ -131,7 +131,7 @@ class DataFit:
 
 
 def _linear_error(state: FitState, sample: Observations, folds: Array) -> float:
-    """For scale, the cross-validated error of a straight line in each number and a constant a category."""
+    """The cross-validated error of linear regression, which reports show for comparison."""
     data = state.at(sample.points)
     columns = [
         data.table(k, len(axis.nodes))[1:] if axis.categorical else data.units[k]

@@ -1,4 +1,4 @@
-"""The stage of `fit` without noise: telling that there is none, then crosses to ever more digits."""
+"""The stage of `fit` for functions without noise: a test for noise, and then a cross for many digits."""
 
 import math
 from collections.abc import Generator
@@ -21,8 +21,8 @@ from ttfit.tt_cross.job import verdict
 from ttfit.tt_cross.noise_level import differences, rounding_noise
 from ttfit.tt_cross.passes import pass_cost
 
-# Errors as shares of the function's variation: a cross that is worth checking, one that earns the whole
-# budget, and one that regression does not match in the time that it has.
+# Errors of a cross, as shares of the function's standard deviation. Below the first it is worth checking,
+# below the second it may use the whole budget, and below the third regression is not tried again.
 PROMISING, ACCURATE, BEYOND_REGRESSION = 0.1, 1e-2, 2e-4
 
 
@@ -112,7 +112,7 @@ class NoiseFree:
             return self._evaluated()
         if self._cross.error > PROMISING * spread and not self._cross.confirmed:
             return self._evaluated()
-        # Now, since regression may spend all that is left before this model turns out to be the better.
+        # Check the model now: regression may spend the rest of the budget and still not beat it.
         self.error = self._cross.last_checks().error(self._cross.best)
         succeeded = self._stop.reason in ("tolerance", "precision") or self.error < BEYOND_REGRESSION * spread
         return None if succeeded else self._evaluated()
@@ -132,9 +132,9 @@ class NoiseFree:
         stop = yield from steps
         size = self._cross.survey.size
         if step.holdout_error <= ROUNDING_LEVEL * size:
-            reason, sentence = "precision", "Machine precision was reached on held-out values."
+            reason, sentence = "precision", "The model matches held-out values to machine precision."
         elif step.holdout_error <= 100 * (self._cross.noise or 0.0):
-            reason, sentence = "noise", "The error is near the function's own slight noise."
+            reason, sentence = "noise", "The function has slight noise, and the error is near that level."
         else:
             reason, sentence = "budget", "No noise was found; more evaluations should lower the error."
         if stop.reason != "unresolved":

@@ -18,11 +18,11 @@ from ttfit.model.integral import Integral, integral, uniform_integral_error
 from ttfit.model.layout import Layout
 from ttfit.model.outputs import Outputs, Part
 from ttfit.results import POOR_SHARE, PRECISION, Fit, Step, Tolerance, callers_level
-from ttfit.study.components import Component, Solver, column_rms, fitted_series
+from ttfit.study.components import Component, SeriesTask, Solver, column_rms, fitted_series
 from ttfit.tensor.linalg import Array, rms
 from ttfit.tensor.threads import serial_blas
 
-# So many real outputs under one name get a fit each. Unrelated ones lose accuracy when they are mixed.
+# This many real outputs under one name get a fit each. Unrelated ones lose accuracy when they are mixed.
 SEPARATE = 12
 ERRORS = ("holdout_error", "train_error", "noise")
 
@@ -47,7 +47,7 @@ class OutputsFit(Fit):
 
 
 def held_out_residuals(fit: Fit, values: Array) -> Array:
-    """Those of a regression of `values`, scaled to the error that it claims for its final model."""
+    """The held-out residuals of a fit of `values`, scaled to the error that it reports."""
     misses = {observed: observed - predicted for observed, predicted in zip(*fit.model.record["held_out"])}
     residuals = np.array([misses.get(value, math.nan) for value in values.tolist()])
     size = rms(np.array(list(misses.values()))) if misses else 0.0
@@ -76,9 +76,8 @@ def fit_outputs(
         for output, place in zip(layout, layout.places):
             if output.width > SEPARATE and np.isfinite(matrix[:, place]).any():
                 share = output.width / (layout.width - place.start)
-                series, errors[:, place] = fitted_series(
-                    domain, points, matrix, place, solve, tolerance, least, share, rng
-                )
+                task = SeriesTask(points, matrix, place, solve, tolerance, least, share)
+                series, errors[:, place] = fitted_series(domain, task, rng)
                 parts.append(series)
                 continue
             for j in range(place.start, place.stop):
@@ -111,8 +110,8 @@ def _concluded(model: Outputs, matrix: Array, errors: Array, tolerance: Toleranc
     sentences = ["The tolerance was missed."] * missed
     if np.isfinite(shares).all() and varies.any():
         sentences.append(
-            f"The held-out error is at most {100 * shares.max():.2g}% of an output's standard deviation, for"
-            f" {layout.labels[shares.argmax()]}."
+            f"The least accurate output is {layout.labels[shares.argmax()]}: its held-out error is"
+            f" {shares.max():.2g} times its standard deviation."
         )
     working, poor = np.isfinite(matrix).any(axis=1), []
     for output, place in zip(layout, layout.places):

@@ -40,9 +40,24 @@ SAME_POINT = 5e-3
 class Study:
     """Proposes points to evaluate, takes their values in any order, and gives a `Fit` at any time.
 
-    `axes` are as for `fit`. `goal` is "minimize", "maximize", {"above": t} or {"below": t}; without one, the
-    points serve the best model overall. `outliers`, `start` and `correlation` are as for `fit`. The same seed
-    and the same results give the same points.
+    The same seed and the same results give the same points.
+
+    Parameters
+    ----------
+    axes : list or dict
+        As for `fit`.
+    goal : {"minimize", "maximize"}, {"above": t} or {"below": t}, optional
+        What the points are for. By default they serve the best model overall.
+    seed : int or None, optional
+        The seed of all random choices.
+    outliers, start, correlation : optional
+        As for `fit`.
+
+    References
+    ----------
+    .. [1] P. Frazier, W. Powell and S. Dayanik, "The knowledge-gradient policy for correlated normal
+    beliefs",
+       INFORMS Journal on Computing 21 (2009).
     """
 
     def __init__(
@@ -79,13 +94,32 @@ class Study:
         return self.axes.decode(self._points[self._waiting])
 
     def ask(self, count: int = 1) -> Array:
-        """The next points (count, d). A grid's points repeat only once no new one can be found."""
+        """Propose the next points to evaluate. They stay pending until their values are told.
+
+        Parameters
+        ----------
+        count : int, optional
+            The number of points. On a grid, points repeat only once no new one can be found.
+
+        Returns
+        -------
+        ndarray, shape (count, d)
+            The points, as a function would receive them.
+        """
         return self.axes.arguments(
             self.propose(limits.whole_number("count", count, 1, limits.BATCH)), one_by_one=False
         )
 
     def tell(self, x: Any, y: Any) -> None:
-        """Values y (m,) at points x (m, d), asked for or not. NaN or None marks a failure."""
+        """Add results, in any order.
+
+        Parameters
+        ----------
+        x : array_like, shape (m, d)
+            The points, whether or not they were asked for.
+        y : array_like, shape (m,)
+            Their values. NaN or None marks a failure.
+        """
         points = self.axes.confine(self.axes.encode(x), clip=False)
         values = real_array(
             [np.nan if value is None else value for value in np.ravel(np.asarray(y, dtype=object))], "y"
@@ -137,7 +171,7 @@ class Study:
 
     @property
     def first_size(self) -> int:
-        """How many points fill the box before the values have a say."""
+        """The size of the space-filling design, which is chosen without regard to any values."""
         return min(2 * len(self.axes) + 2, len(self.axes) + 10, FILLED) if self._goal else FILLED
 
     @serial_blas()
@@ -202,6 +236,7 @@ class Study:
         )
 
     def conclusion(self) -> Steps:
+        """The steps behind `result`."""
         known, rng = self._evidence(), generator(self._seed, 5)
         if not len(known):
             raise InputError("the study has no value yet, other than failures")

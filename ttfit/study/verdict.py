@@ -3,33 +3,40 @@
 from ttfit.results import PRECISION
 from ttfit.validation.claims import Claims
 
-# The model's own error counts as small beside the noise below this share of it.
+# The model's error counts as small beside the noise below this share of it.
 MOSTLY_NOISE = 0.6
-# An error is called unsure if its standard error is this share of it, or if so few values show it.
-UNSURE, FEW_VALUES = 0.2, 40
+# An error is called uncertain if its standard error is this share of it, or if it rests on fewer values.
+UNCERTAIN, FEW_VALUES = 0.2, 40
 
 
 def verdict(claims: Claims, checks: int, size: float, unit: str) -> tuple[str, str]:
-    """The reason and the advice. `checks` values of this `size` were held out; `unit` is what they are."""
+    """The reason and the advice, from `checks` held-out values of this `size`.
+
+    `unit` is "rows" or "evaluations".
+    """
     if claims.error is None:
-        return "budget", f"No value could be held out, so the error is unknown. More {unit} are needed."
+        return "budget", f"There are too few {unit} to hold any out, so the error is unknown."
     if claims.error <= PRECISION * size:
         return "precision", (
-            f"Machine precision was reached on {checks:,} held-out values."
-            " Only a feature small enough to fall between them can be missing."
+            f"The model matches {checks:,} held-out values to machine precision."
+            " It could still miss a narrow feature that no point fell on."
         )
+    own = f"Against the noise-free function, the model's error is about {claims.own_error:.2g}."
     if claims.own_error < MOSTLY_NOISE * (claims.noise or 0.0):
-        return "budget", (
-            f"Most of the error looks like noise. The model's own error is about {claims.own_error:.2g};"
-            f" four times the {unit} would halve it."
+        return "budget", f"The held-out error is mostly noise. {own} Four times the {unit} would halve that."
+    if claims.noise is None:
+        return (
+            "budget",
+            f"The model's error is about {claims.error:.2g}, with any noise. More {unit} should lower it.",
         )
-    return "budget", f"The model's own error is about {claims.own_error:.2g}. More {unit} should lower it."
+    return "budget", f"{own} More {unit} should lower it."
 
 
-def doubt(claims: Claims, independent_checks: int) -> str:
-    if not claims.error or (independent_checks >= FEW_VALUES and claims.uncertainty < UNSURE * claims.error):
+def on_uncertainty(claims: Claims, independent_checks: int) -> str:
+    precise = independent_checks >= FEW_VALUES and claims.uncertainty < UNCERTAIN * (claims.error or 0.0)
+    if precise or not claims.error:
         return ""
-    return "Few values decide the held-out error, so it is unsure: it may be half the truth, or far too high."
+    return "The held-out error rests on few values, so the true error may be twice as large, or much smaller."
 
 
 def on_outliers(claims: Claims, kept: bool) -> str:
@@ -44,11 +51,14 @@ def on_outliers(claims: Claims, kept: bool) -> str:
 
 
 def on_runs(columns: list[str], runs: int) -> str:
-    return f"The rows form {runs:,} runs, marked by {', '.join(columns)}. The error is that on a new run."
+    return (
+        f"The rows form {runs:,} runs, within which {', '.join(columns)} do not change."
+        " Whole runs were held out, so the error is that of predicting a new run."
+    )
 
 
 def on_constant(value: float) -> tuple[str, str]:
     sentence = (
-        "Every value is the same. A small region where the function has another would have been missed."
+        "Every value is the same. The function may still differ in a small region that no point fell on."
     )
     return "constant" if value else "zero", sentence

@@ -11,7 +11,7 @@ import numpy as np
 
 from ttfit.errors import InputError
 from ttfit.model.model import Model
-from ttfit.regression.coefficients import as_model, summed
+from ttfit.regression.coefficients import model_from_features, summed
 from ttfit.regression.features import Features
 from ttfit.regression.gradient_kernel import kernel_train
 from ttfit.regression.gradients import Samples, refit, residuals
@@ -22,10 +22,10 @@ from ttfit.tensor.train import TensorTrain
 
 FOLDS = 5
 LEAST_ROWS = 10
-# One fitted row in so many decides when ranks stop growing.
+# One fitted row in this many decides when ranks stop growing.
 VALIDATED = 6
 FEATURES = 10
-# The kernel takes so many values and derivatives. Alternating least squares goes on from it with the rest.
+# The kernel takes this many values and derivatives. Alternating least squares goes on from it with the rest.
 KERNEL_NUMBERS = 1_000
 KERNEL_RANK = 24
 MOST_RANK = 8
@@ -126,4 +126,4 @@ class GradientFit:
             predicted[tested] = plain.values[tested] - spread * residuals(samples(tested), cores).values
             trains.append(TensorTrain(core * own[:, None] for core, own in zip(cores, sizes)))
         train = summed(trains).round(1e-12) * (spread / FOLDS)
-        return as_model(train, features, range(d), plain.domain) + (mean - spread), predicted
+        return model_from_features(train, features, range(d), plain.domain) + (mean - spread), predicted

@@ -16,13 +16,13 @@ from ttfit.validation.held_out import HeldOut
 
 # Choosing terms and ranks makes posterior variances too small, by about this factor on generated problems.
 UNDERSTATEMENT = 1.4
-# The posterior knows only roughly where the errors are, so this share of the variance is spread evenly.
+# The posterior locates the errors only roughly, so this share of their variance is spread evenly.
 EVEN_SHARE = 0.3
 # A posterior that is overconfident by more than this factor says little about places that were not checked.
 MOST_FACTOR = 4.0
-# A model that leaves less than this share of the degrees of freedom leaves no trace of the noise.
+# The residuals measure the noise only if the model leaves at least this share of the degrees of freedom.
 LEAST_SPARE = 0.25
-# Repeats measure the noise once they have so many degrees of freedom, and so many twins bound it.
+# Repeats measure the noise from this many degrees of freedom on. This many pairs of close points bound it.
 LEAST_REPEATS, LEAST_TWINS = 10, 4
 
 
@@ -74,7 +74,7 @@ def claims(
 def _with_posterior(
     validation: Validation, result: Validated, error: float, noise: float, rng: np.random.Generator
 ) -> tuple[Model, float, float]:
-    """The error bars, the error with what no held-out value could show, and the model's own part of it."""
+    """The error bars, the error with what held-out values missed, and its part that is not noise."""
     probes, state, scale = validation.probes, result.state, result.state.scale
     usual = np.vstack([probes, validation.observations.points[: len(probes) // 2]])
     points = np.vstack([usual, tail_probes(state.domain, rng, len(probes))])
@@ -87,9 +87,10 @@ def _with_posterior(
     error, beyond_noise = math.hypot(error, scale * math.sqrt(unchecked)), beyond_noise + unchecked
     even = max(factor * float(np.median(posterior[: len(usual)])), beyond_noise)
     variances = (1 - EVEN_SHARE) * factor * posterior + EVEN_SHARE * even
-    # The last fit of a handful may have a far wider posterior than the checked ones, which the factor suits.
+    # The factor was measured on the folds' fits. With few values, the final posterior may be far wider than
+    # theirs.
     variances *= min(1.0, MOST_FACTOR * (error / scale) ** 2 / (variances[: len(usual)].mean() + 1e-300))
-    # Where the held-out error shows little beyond the noise, only the posterior can tell the model's own.
+    # If the held-out error is nearly all noise, the model's error must come from the posterior instead.
     own = variances[: len(probes)].mean() / UNDERSTATEMENT
     own_error = scale * math.sqrt(beyond_noise if 3 * beyond_noise > own else own)
     return error_bars(state, points, variances, rng), error, min(own_error, error)
@@ -126,7 +127,7 @@ def _repeat_noise(misfits: Array, repeats: Array, size: float) -> float | None:
 
 
 def _below_twins(noise: float, misfits: Array, groups: Array) -> float:
-    """The noise, or the scatter between twin points if that is too small to be chance."""
+    """The noise, or the scatter within pairs of close points if that is significantly smaller."""
     differences = np.diff(misfits)[np.diff(groups) == 0]
     if len(differences) < LEAST_TWINS:
         return noise
@@ -135,7 +136,10 @@ def _below_twins(noise: float, misfits: Array, groups: Array) -> float:
 
 
 def misplaced_jumps(model: Model, state: FitState, points: Array, probes: Array) -> float:
-    """A jump may lie anywhere in the gap between two points, which few held-out values fall into."""
+    """The error from not knowing where a jump lies between two points.
+
+    Held-out values seldom hit that gap.
+    """
     errors = []
     for k, features in enumerate(state.features):
         axis = features.axis

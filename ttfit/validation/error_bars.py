@@ -8,7 +8,7 @@ from ttfit.model.axis import Axis
 from ttfit.model.distribution import REACH
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
-from ttfit.regression.coefficients import as_model, simplified, summed
+from ttfit.regression.coefficients import model_from_features, simplified, summed
 from ttfit.regression.data import Data
 from ttfit.regression.ensemble import used_axes
 from ttfit.regression.features import Features
@@ -17,7 +17,7 @@ from ttfit.regression.state import FitState
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import TensorTrain
 
-# The bars follow the posterior to about this share; finer detail would only make them dear to evaluate.
+# The bars follow the posterior to about this share; finer detail would only make them slow to evaluate.
 DETAIL = 0.1
 
 
@@ -49,4 +49,4 @@ def error_bars(state: FitState, points: Array, variances: Array, rng: np.random.
     # The mean of a logarithm understates the mean square.
     shift = math.log(np.mean(np.exp(2 * (logs - polynomial.predict(data))))) / 2 + math.log(state.scale)
     train = summed([polynomial.to_train(order), TensorTrain.constant([1] * len(order), shift)])
-    return as_model(simplified(train, DETAIL / 2), features, order, domain)
+    return model_from_features(simplified(train, DETAIL / 2), features, order, domain)

@@ -1,4 +1,4 @@
-"""The region where a function fails, by logistic regression on which evaluations did.
+"""The region where a function fails, by logistic regression on its failures and successes.
 
 Log odds grow with the distance from the region's edge, so the region has no holes where few points lie.
 """
@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
-from ttfit.regression.coefficients import as_model
+from ttfit.regression.coefficients import model_from_features
 from ttfit.regression.data import Data
 from ttfit.regression.learner import Term
 from ttfit.regression.polynomial.stepwise import SparsePolynomial, fit_polynomial
@@ -19,11 +19,11 @@ from ttfit.regression.polynomial.terms import TermRows
 from ttfit.regression.state import FitState
 from ttfit.tensor.linalg import Array, solve_positive
 
-# A few failures cannot outline a region, and a few thousand evaluations are enough to.
+# The fewest failures that can outline a region, and the most evaluations that the regression uses.
 LEAST_FAILURES, MOST_OUTCOMES = 5, 3_000
 # The prior deviation of a coefficient, by its degree. Simple shapes may have sharp edges.
 DEVIATIONS = (100.0, 100.0, 10.0, 1.0, 0.3)
-# Products are formed among so many variables, those on which failures depend most.
+# Products are formed among this many variables, those on which failures depend most.
 MOST_INTERACTING = 5
 
 
@@ -48,7 +48,7 @@ def failure_odds(domain: Domain, worked: Array, failed: Array) -> Model | None:
     if np.count_nonzero((coefficients @ rows > 0) & (data.values > 0)) < LEAST_FAILURES:
         return None
     train = SparsePolynomial(terms, coefficients, np.empty(0)).to_train(state.warm.order)
-    return as_model(train, state.features, state.warm.order, domain)
+    return model_from_features(train, state.features, state.warm.order, domain)
 
 
 def _degree(data: Data, term: Term) -> int:

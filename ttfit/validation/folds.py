@@ -1,4 +1,4 @@
-"""Cross-validation: fits without one fold each, the fit of all values, and the one model made of them."""
+"""Cross-validation: fits that each leave out one fold, a fit of all values, and the model made from them."""
 
 import math
 from collections.abc import Sequence
@@ -20,36 +20,37 @@ from ttfit.validation.held_out import HeldOut
 from ttfit.validation.stacking import stacked
 
 FOLDS = 10
-# Further folds may refit about so many values in all.
+# Further folds may refit about this many values in all.
 MOST_REFITTED = 3_000
 # Up to this size, more folds and the kernels are cheap, and they matter most.
 SMALL_SAMPLE = 2_000
-# On more than a few values, kernels gained nothing unless the series needed this many degrees of freedom a
-# value, or once they had this many times its error on twenty held-out groups.
-FEW_VALUES, SCARCE, OUTDONE, LEAST_TO_COMPARE = 400, 0.04, 2.0, 20
+# Beyond FEW_VALUES, kernels only help if the series needs at least SCARCE degrees of freedom per value.
+FEW_VALUES, SCARCE = 400, 0.04
+# Kernels are dropped if they have this many times the series' error on at least this many held-out groups.
+OUTDONE, LEAST_TO_COMPARE = 2.0, 20
 # A kernel cannot learn the scales of more variables than this from the values that it can afford.
 MOST_VARIABLES = 100
 # The share of the first fit's effort that each further fold gets.
 FOLD_EFFORT = 0.05
-# Luck in a search gains at most this much in score, and this much for each degree of freedom a value.
+# By luck alone, one search may beat another's score by LUCK + LUCK_PER_DOF × degrees of freedom per value.
 LUCK, LUCK_PER_DOF = 0.3, 12.0
 # Errors have heavy tails, so the logarithm of a mean of m squares may be too low by this much over √m.
 # With fewer squares than the second number, it may be off by far more.
 SCORE_MARGIN, LEAST_TO_PROVE = 12.0, 30
 # A fit whose score is worse by less than this is worth averaging in.
 COMPARABLE = 1.0
-# Trains in another order are written out to be averaged, if they have at most so many coefficients.
+# Trains in another order are written out to be averaged, if they have at most this many coefficients.
 MOST_AVERAGED = 1_000_000
-# Fits of fewer values than this share more are not worth their time.
+# A last fit is skipped if it would add less than this share of the values.
 LEAST_ADDED = 0.03
-# A fit is wild if, between the points, it strays from the others by this many held-out errors.
-WILD = 2.0
+# A fit is discarded if it differs from the others, between the points, by this many held-out errors.
+MOST_DISAGREEMENT = 2.0
 # The significance level at which far residuals count as crowded among the held-out rows.
 OVERFIT_CHANCE = 0.02
 
 
 def effort_for(count: int, dimensions: int) -> float:
-    """The work that a search may spend on so many values. Most finish well short of it."""
+    """The work that a search may spend on this many values. Most finish well short of it."""
     return 3.5 * (min(max(count, 50), 60_000) / 3_000) ** 0.5 * max(1.0, dimensions / 14) + 1e-5 * count
 
 
@@ -68,14 +69,14 @@ class Validation:
     probes: Array
     keep_outliers: bool
     runs: bool = False
-    measured: bool = False  # measurements are dearer than computing, so a kernel may take twice as many
+    measured: bool = False  # measurements are expensive, so a kernel is worth fitting to twice as many
 
     @property
     def _small(self) -> bool:
         return len(self.observations) <= SMALL_SAMPLE
 
     def held_out(self, committee: Committee, rows: Array) -> HeldOut:
-        """Every value of these rows (a mask) counts, unless the caller has asked to drop outliers."""
+        """The committee's predictions of these rows (a mask). Outliers count unless the caller drops them."""
         judged = rows | (np.arange(len(rows)) >= len(rows) - SMALL_SAMPLE)
         outliers = _held_out_outliers(
             committee.state.weighed(self.observations[judged]).outliers, rows[judged]
@@ -119,8 +120,8 @@ class Validation:
         left_out = np.array([rms(row) for row in checked[0].leave_one_out()] if kernels else [0.0])
         if kernels and len(np.unique(held.groups)) >= LEAST_TO_COMPARE and self._kernels_lose(held, left_out):
             kernels, held, left_out = [], held.of_members(slice(2)), np.zeros(1)
-        # The series' leave-one-out error is optimistic. If a kernel's is lower even so, the series gets no more
-        # effort.
+        # The series' leave-one-out error is optimistic. If a kernel's is lower even so, the series gets no
+        # more effort.
         series_leads = left_out[0] <= left_out.min()
         fold_effort = allowed * FOLD_EFFORT if series_leads and has_trains(checked[0].members[0]) else 0.0
         proven_score = _proven_score(held, first.scale) if series_leads and not self.runs else np.inf
@@ -159,7 +160,10 @@ class Validation:
         return [KernelLearner(smooth=False)] if self.measured and count <= 2 * SMALL_SAMPLE else []
 
     def _kernels_lose(self, held: HeldOut, left_out: Array) -> bool:
-        """Whether more work on the kernels would be wasted. `left_out` are the members' leave-one-out errors."""
+        """Whether more work on the kernels would be wasted.
+
+        `left_out` are the members' leave-one-out errors.
+        """
         if not self._small:
             return not stacked(held).weights[2:].any()
         errors = np.array([list(map(rms, held.shape_residuals)), left_out])
@@ -171,20 +175,23 @@ class Validation:
         return self.concluded(self._committee(last, slice(None), []), [checked], held)
 
     def concluded(self, last: Committee, checked: list[Committee], held: HeldOut) -> Validated:
-        """`held` are the predictions of the `checked` committees. Nothing has checked the `last`."""
+        """The final model.
+
+        `held` are the `checked` committees' predictions; `last` was fitted to all values.
+        """
         weights, mixed = stacked(held, last.leave_one_out() if self.runs else None)
         fits = [last, *checked]
         values = np.array([fit.state.predict(self.probes) for fit in fits])
-        strays = [rms(row) for row in values - np.median(values[1:], axis=0)]
-        limit = WILD * rms(held.shape_residuals[0])
-        tame = [fit for fit, stray in zip(fits, strays) if not stray > limit] or [last]
-        base = last if _compatible(last, tame[0]) else tame[0]
-        series = _mean_series(tame) if self._small and not self.runs else tame[0].members[0]
+        distances = [rms(row) for row in values - np.median(values[1:], axis=0)]
+        limit = MOST_DISAGREEMENT * rms(held.shape_residuals[0])
+        agreeing = [fit for fit, distance in zip(fits, distances) if not distance > limit] or [last]
+        base = last if _compatible(last, agreeing[0]) else agreeing[0]
+        series = _mean_series(agreeing) if self._small and not self.runs else agreeing[0].members[0]
         base = base._replace(members=[series, *base.members[1 : len(weights)]])
         # The kernels may leave far less error than the series, and rounding must then be finer.
         error = float(np.fmin(base.state.model_error, rms(mixed.shape_residuals) / base.state.scale / 2))
         return Validated(
-            replace(base.mean(weights), warm=tame[0].state.warm, model_error=error), last.state, mixed
+            replace(base.mean(weights), warm=agreeing[0].state.warm, model_error=error), last.state, mixed
         )
 
 
@@ -198,8 +205,8 @@ def _proven_score(held: HeldOut, scale: float) -> float:
 def _held_out_outliers(far: Array, held: Array) -> Array:
     """Which of the `held` rows are outliers, given the rows whose residuals are `far` (both are masks).
 
-    Outliers strike fitted and held-out rows alike. If the far ones crowd among the held-out rows, the model is
-    overfitted, and they are its own errors.
+    Outliers strike fitted and held-out rows alike. If the far ones crowd among the held-out rows, the model
+    is overfitted, and they are its own errors.
     """
     chance = bdtrc(int(np.sum(far & held)) - 1, int(far.sum()), held.mean()) if far.any() else 1.0
     return far[held] & (chance > OVERFIT_CHANCE)
@@ -213,7 +220,7 @@ def _compatible(one: Committee, other: Committee) -> bool:
 
 
 def _mean_series(fits: list[Committee]) -> Surrogate:
-    """On few values a search's choices are largely luck, and the mean of several is better than any one."""
+    """The mean of the folds' series. On few values a search's choices vary, so the mean beats each one."""
     base, order = fits[0], fits[0].state.warm.order
     series = [base.members[0]] + [
         fit.members[0]

@@ -1,4 +1,4 @@
-"""Which rows of a table give each other away, and so must be held out together."""
+"""Which rows of a table must be held out together, because one would leak the value of another."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ LEAST_RUNS = 4
 NEAR = 0.2
 # Fewer near repeats than this share of the rows move the error by under a tenth, and arise by chance.
 NEAR_SHARE = 0.2
-# Columns are examined on at most so many rows, and distances from so many.
+# Columns are examined on at most this many rows, and distances from this many.
 MOST_ROWS, PROBES = 50_000, 200
 
 

@@ -8,7 +8,7 @@ from ttfit.estimate import Estimate, sampled_error
 from ttfit.results import PRECISION
 from ttfit.tensor.linalg import Array, rms
 
-# An error counts as known once its standard error is this share of it, on at least so many groups.
+# An error counts as known once its standard error is this share of it, on at least this many groups.
 SETTLED, LEAST_SETTLED = 0.075, 60
 
 
@@ -40,7 +40,7 @@ class HeldOut:
 
     @property
     def shape_residuals(self) -> Array:
-        """Those of the predictions without the shift; zero at outliers."""
+        """The residuals of the predictions without the shift, set to zero at outliers."""
         return replace(self, predicted=self.predicted - self.shift).residuals * ~self.outliers
 
     @property

@@ -10,9 +10,10 @@ from ttfit.tensor.linalg import Array, rms
 from ttfit.validation.held_out import HeldOut
 
 RESAMPLES = 40
-# Each resample also holds all values, at the weight of so many. That steadies those of a handful.
+# Each resample also holds all values, with the total weight of this many. That steadies tiny samples.
 PRIOR_VALUES = 1.0
-# Where rows come in runs, an error within a measured run counts at most this many times one on a new run.
+# Where rows come in runs, errors within a measured run are scaled up by at most this factor, to the size of
+# errors on a new run.
 MOST_WITHIN = 10.0
 
 
@@ -49,10 +50,10 @@ def stacked(held: HeldOut, within_runs: Array | None = None) -> Stack:
     weights = pruned(choices.mean(axis=0))
     # A value is predicted with the weights of the resamples that lack it.
     lacking = (draws == 0) + 1e-9
-    blind = pruned(choices.T @ lacking / lacking.sum(axis=0))
+    out_of_bag = pruned(choices.T @ lacking / lacking.sum(axis=0))
     unit = rms(held.observed) or 1.0
     std = unit * np.sqrt(mixed_variance(weights, held.predicted / unit, (held.std / unit) ** 2))
-    predicted = np.einsum("im,im->m", blind, held.predicted)
+    predicted = np.einsum("im,im->m", out_of_bag, held.predicted)
     return Stack(weights, replace(held, predicted=predicted, std=std))
 
 

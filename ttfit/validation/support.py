@@ -12,7 +12,7 @@ from ttfit.tensor.hashing import distinct_rows
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.neighbours import nearest
 
-# A model keeps at most so many rows, and distances are sampled at so many points.
+# A model keeps at most this many rows, and distances are sampled at this many points.
 MOST_ROWS, PROBES = 4_096, 500
 # Rows fill a region if no more than this share of it is outside; even uniform rows leave a little.
 EMPTY_SHARE = 0.05
@@ -31,7 +31,7 @@ def measured_rows(domain: Domain, observations: Observations, rng: np.random.Gen
     rows = Rows(domain, points, metric, 1.0, thin)
     places = rows.places(points)
     median, far = np.quantile(nearest(places[:PROBES], places, (groups[:PROBES], groups))[0], [0.5, 0.9])
-    # Beyond nearly every distance at which held-out rows were predicted.
+    # The radius exceeds nearly all distances from a held-out row to the nearest fitted one.
     rows = replace(rows, radius=float(1.2 * far + 2 * (far - median)) or 1.0)
 
     def leave_empty(probes: Array) -> bool:

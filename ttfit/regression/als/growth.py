@@ -20,9 +20,9 @@ from ttfit.tensor.train import TensorTrain
 SUPPORT = 3.5
 # A feature is in use from this squared z-score on.
 USED = 6.0
-# Trimming may worsen the fit by this many noise variances, since scores flatter ranks that fit noise.
+# Trimming may raise the loss by this many noise variances, since the score favours ranks that fit noise.
 AFFORDABLE_LOSS = 30.0
-# More features that gain fewer noise variances than this are the last to be tried.
+# No more features are added once the last ones lowered the loss by fewer noise variances than this.
 LEAST_GAIN = 5.0
 # A rank that gains this much in score shows that the search is on the right track.
 BREAKTHROUGH = 0.3
@@ -93,7 +93,7 @@ class Grower:
             trimmed = self._trimmed(trial)
             if trial.converged and all(a.shape == b.shape for a, b in zip(trimmed, trial.train.cores)):
                 break
-            # Shedding ranks is cheap and gains much, so it is done even when effort has run out.
+            # Lowering ranks is cheap and gains much, so it is done even when no effort is left.
             if not self.affordable(trimmed) and (
                 number or sum(c.size for c in trimmed) >= sum(c.size for c in cores)
             ):
@@ -104,7 +104,7 @@ class Grower:
             if trial.score > previous.score + AFFORDABLE_LOSS / self.data.count:
                 trial = previous
                 break
-            # Among many cores, chance alone always asks for another feature somewhere.
+            # Among many cores, some feature always looks significant by chance.
             idle = (previous.score - trial.score) * self.data.count < LEAST_GAIN
             if same_ranks and (idle or not more_features):
                 break
@@ -114,9 +114,9 @@ class Grower:
     def widened(self, trial: Trial) -> list[Array]:
         """One more rank at each bond, along the residual's strongest direction on the two cores there."""
         cores, lefts = trial.train.cores, trial.train.lefts
-        pull = self.data.weights * trial.residuals
+        weighted = self.data.weights * trial.residuals
         additions = [
-            self._direction(k, left, right, pull, lefts[k], cores[k + 1])
+            self._direction(k, left, right, weighted, lefts[k], cores[k + 1])
             for (k, left, *_), (*_, right) in pairwise(
                 centres(ScatteredProblem(self.data, self.order), cores)
             )
@@ -137,17 +137,17 @@ class Grower:
         return (TensorTrain(grown) + TensorTrain(cores)).round(ranks=ranks).cores
 
     def _direction(
-        self, k: int, left: Array, right: Array, pull: Array, u: Array, v: Array
+        self, k: int, left: Array, right: Array, weighted: Array, u: Array, v: Array
     ) -> tuple[Array, Array]:
         """The additions to cores k and k + 1, given the sides before the one and after the other."""
         data, (axis, next_axis) = self.data, self.order[k : k + 2]
         u_matrix, v_matrix = u.reshape(-1, u.shape[2]), v.reshape(len(v), -1)
 
         def correlations(part: slice) -> list[Array]:
-            lefts = pairs(left[:, part] * pull[part], data.table(axis, u.shape[1], part))
+            lefts = pairs(left[:, part] * weighted[part], data.table(axis, u.shape[1], part))
             return [lefts @ pairs(data.table(next_axis, v.shape[1], part), right[:, part]).T]
 
-        [gradient] = totals(parallel_map(correlations, chunks(len(pull), 4_096)))
+        [gradient] = totals(parallel_map(correlations, chunks(len(weighted), 4_096)))
         gradient -= u_matrix @ (u_matrix.T @ gradient)
         gradient -= gradient @ v_matrix.T @ v_matrix
         columns, _, rows = svd(gradient)
@@ -156,7 +156,7 @@ class Grower:
             data.through(left, axis, first[:, :, None])[0]
             * data.through(right, next_axis, second.T[:, :, None])[0]
         )
-        return 0.5 * (pull @ term) / (data.weights @ term**2 + 1e-300) * first, second
+        return 0.5 * (weighted @ term) / (data.weights @ term**2 + 1e-300) * first, second
 
     def grow(self, trial: Trial, rival: float) -> Trial:
         """Widen while that helps, and while the score of `rival` still seems within reach."""
@@ -167,7 +167,7 @@ class Grower:
             before, new = self.effort.left, self.fit_and_trim(wider, trial.train.dof)
             gain = trial.score - new.score
             if gain > BREAKTHROUGH and new.score < rival:
-                # Work that pays this well is mostly not counted, so that a search on the right track goes on.
+                # Most of the work for such a gain is refunded, so that a search on the right track goes on.
                 self.effort.spend(0.7 * (self.effort.left - before))
             if gain > 0:
                 trial = new

@@ -15,15 +15,16 @@ from ttfit.regression.polynomial.stepwise import SparsePolynomial, fit_polynomia
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.ordering import order_from_train
 
-# So many random starts are tried while the fit is poor.
+# This many random starts are tried while the fit is poor.
 RANDOM_STARTS = 6
 # Scores this close are a tie, which the train's order wins: the polynomial can take any order.
 TIE = 0.02
 # A learner whose score is behind by more than this is not continued in the next fit.
 OUTDONE = 1.0
-# With this many degrees of freedom a value, trains in two orders err differently enough to be averaged.
+# With this many degrees of freedom per value, trains in two orders differ enough for their mean to be better.
 SCARCE = 0.1
-# A train of at most so many coefficients is cheap to write out, and so to average with one in another order.
+# A train of at most this many coefficients is cheap to write out, and so to average with one in another
+# order.
 MOST_REORDERED = 30_000
 
 
@@ -119,7 +120,7 @@ class _Search:
             self._grown = self.best
 
     def try_other_order(self, polynomial: SparsePolynomial) -> None:
-        """A fitted train knows of interactions that a few terms do not show."""
+        """Reorder the variables by the best train, which shows interactions that the polynomial missed."""
         best, data = self.best, self.data
         current, rank = list(best.train.order), max(core.shape[2] for core in best.train.cores)
         if rank < 3 or self.effort.left <= 0:  # a sum or a product has the same ranks in any order
@@ -143,7 +144,7 @@ class _Search:
             self._grower(order).grow(trial, rival)
 
     def _roundings(self, polynomial: SparsePolynomial, order: list[int]) -> Iterator[TrainStart]:
-        """The polynomial rounded to a product, which few terms cannot be, and then to higher ranks."""
+        """Starts from the polynomial, rounded to rank one (a product) and then to higher ranks."""
         train = polynomial.to_train(order)
         error = float(np.sqrt(polynomial.covariance.diagonal().sum()))
         seen = set()
@@ -155,7 +156,7 @@ class _Search:
 
 
 def _random_products(data: Data, order: list[int]) -> Iterator[list[Array]]:
-    """Starts for functions whose mean along every axis is near zero, and which so give no lead.
+    """Starts for functions whose mean along every axis is near zero, so that the polynomial finds nothing.
 
     The first is nearly the product of the variables, the second a rough copy of that, the others random.
     """

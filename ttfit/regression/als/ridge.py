@@ -26,17 +26,17 @@ from ttfit.tensor.train import TensorTrain, entry_count
 
 
 class Equations(NamedTuple):
-    """What the data say about a core's entries, and the variances that those are expected to have."""
+    """The normal equations for a core's entries, and their prior variances."""
 
     precision: Array
-    pull: Array  # towards a change of the core
+    gradient: Array  # of the log-likelihood at the current core
     prior: Array  # (r, n, r')
 
     def system(self, core: Array) -> tuple[Array, Array]:
         """The posterior's precision, and the right side for the core's change to the posterior's mean."""
         matrix = self.precision.copy()
         matrix.flat[:: len(matrix) + 1] += 1 / self.prior.ravel()
-        return matrix, self.pull - (core / self.prior).ravel()
+        return matrix, self.gradient - (core / self.prior).ravel()
 
     def determined(self, variances: Array) -> Array:
         """For each entry, the share of it that the data decide: its degrees of freedom."""
@@ -72,13 +72,16 @@ class ScatteredProblem:
         return mean
 
     def residuals(self) -> Array:
-        """Those that the last solve left."""
+        """The residuals after the last solve."""
         assert self._last is not None
         k, left, right, core = self._last
         return self.data.values - np.einsum("bm,bm->m", self.advance(left, k, core), right)
 
     def equations(self, k: int, left: Array, right: Array, core: Array) -> Equations:
-        """Those of core k, with a prior learned from a first solve. The constant feature stays free."""
+        """The equations of core k, with a prior learned from a first solve.
+
+        The constant feature stays free.
+        """
         from ttfit.regression.als import prior_kernel
 
         data, features = self.data, self.data.features[axis := self.order[k]]
@@ -178,9 +181,9 @@ class RidgeTrain:
         lefts, covariances, determined, relevance, strengths, dof = [], [], [], [], [], 0.0
         for k, left, centre, orthogonal, right in centres(problem, cores):
             equations = problem.equations(k, left, right, centre)
-            matrix, pull = equations.system(centre)
+            matrix, right_side = equations.system(centre)
             covariance = invert_positive(matrix)
-            scores = (centre.ravel() + covariance @ pull) ** 2 / covariance.diagonal()
+            scores = (centre.ravel() + covariance @ right_side) ** 2 / covariance.diagonal()
             relevance.append(scores.reshape(centre.shape).sum((0, 2)))
             # A prior fitted to an entry gives it more freedom than a fixed one would.
             shares = equations.determined(covariance.diagonal())

@@ -17,7 +17,7 @@ from ttfit.regression.kernel.warp import Warp, WarpedProcess
 from ttfit.regression.learner import Candidate, Effort, Learned
 from ttfit.tensor.linalg import Array
 
-# Parameters are learned on at most so many values, and so many distances between them along all axes.
+# Parameters are learned on at most this many values, and this many distances between them along all axes.
 MOST_VALUES, MOST_DISTANCES = 400, 1e6
 
 

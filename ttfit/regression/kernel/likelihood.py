@@ -24,15 +24,16 @@ from scipy.linalg import lapack
 
 from ttfit.tensor.linalg import Array
 
-# The prior's standard deviations: of each log θ and of each logit of a about their means, and of those means;
-RATE_SCATTER, SHARE_SCATTER, RATE_DOUBT, SHARE_DOUBT = 2.0, 1.0, 2.0, 3.0
-# and of the bends, the log margins, and the log noise.
-BEND_DOUBT, MARGIN_DOUBT, NOISE_DOUBT = 0.4, 2.0, 6.0
-# Its centre: the exponent between typical points is about one, and the noise a tenth of the function.
+# The prior's standard deviations of each log θ and each logit of a about their means, and of those means.
+RATE_SCATTER, SHARE_SCATTER, RATE_STD, SHARE_STD = 2.0, 1.0, 2.0, 3.0
+# Its standard deviations of the bends, the log margins, and the log noise.
+BEND_STD, MARGIN_STD, NOISE_STD = 0.4, 2.0, 6.0
+# At the prior's centre, the exponent between typical points is about one, and the noise is a tenth of the
+# signal.
 USUAL_LOG_NOISE = math.log(0.01)
 # With less noise, rounding errors would decide the solve.
 LEAST_LOG_NOISE = math.log(1e-11)
-# The search ends when no parameter's slope is steeper than this, or after so many steps.
+# The search ends when no parameter's slope is steeper than this, or after this many steps.
 FLAT, MOST_STEPS = 0.3, 50
 
 
@@ -116,9 +117,11 @@ class Likelihood:
 
         def objective(chosen: Array) -> tuple[float, Array]:
             parameters = unpacked(chosen)
-            (value, slopes), (penalty, pulls) = self.deviance(parameters), self._prior(parameters)
+            (value, slopes), (penalty, prior_slopes) = self.deviance(parameters), self._prior(parameters)
             # Per value, so that the optimiser's first step has a sensible length.
-            return (value + penalty) / count, (np.concatenate(slopes) + np.concatenate(pulls))[free] / count
+            return (value + penalty) / count, (np.concatenate(slopes) + np.concatenate(prior_slopes))[
+                free
+            ] / count
 
         options = {"maxfun": MOST_STEPS, "ftol": 0.0, "gtol": FLAT / count}
         bounds = np.c_[low, high][free]
@@ -130,14 +133,14 @@ class Likelihood:
         offsets = [
             own - usual for own, usual in zip(parameters, Parameters.usual(len(self._places), self._smooth))
         ]
-        pulls = [
+        gradients = [
             2 * (part - part.mean()) / scatter**2 + 2 * part.mean() / doubt**2 / len(part)
-            for part, scatter, doubt in zip(offsets, (RATE_SCATTER, SHARE_SCATTER), (RATE_DOUBT, SHARE_DOUBT))
+            for part, scatter, doubt in zip(offsets, (RATE_SCATTER, SHARE_SCATTER), (RATE_STD, SHARE_STD))
         ]
-        pulls += [
-            2 * part / doubt**2 for part, doubt in zip(offsets[2:], (BEND_DOUBT, MARGIN_DOUBT, NOISE_DOUBT))
+        gradients += [
+            2 * part / doubt**2 for part, doubt in zip(offsets[2:], (BEND_STD, MARGIN_STD, NOISE_STD))
         ]
-        return sum(float(part @ pull) for part, pull in zip(offsets, pulls)) / 2, pulls
+        return sum(float(part @ slope) for part, slope in zip(offsets, gradients)) / 2, gradients
 
     def deviance(self, parameters: Parameters) -> tuple[float, Parameters]:
         """Twice the negative log-likelihood, and its derivatives."""
@@ -166,13 +169,13 @@ class Likelihood:
         vectors = np.c_[of_ones / math.sqrt(total), projected * math.sqrt((count - 1) / squares)]
         # Only its upper triangle is the derivative.
         slopes = lapack.dpotri(factor, lower=1, overwrite_c=1)[0].T - vectors @ vectors.T
-        pulls, of_noise = 2 * pairs * slopes.ravel()[self._upper], np.array([noise @ slopes.diagonal()])
+        pair_slopes, of_noise = 2 * pairs * slopes.ravel()[self._upper], np.array([noise @ slopes.diagonal()])
         if not self._smooth:
-            return value, flat._replace(log_rates=-rates * (self._fixed @ pulls), log_noise=of_noise)
+            return value, flat._replace(log_rates=-rates * (self._fixed @ pair_slopes), log_noise=of_noise)
         ratios = np.divide(decays, factors, out=decays)
-        ratios *= pulls
+        ratios *= pair_slopes
         of_rates = -rates * np.einsum("kp,kp->k", ratios, distances)
-        of_shares = ratios.sum(axis=1) - shares * pulls.sum() - (1 - shares) * of_rates
+        of_shares = ratios.sum(axis=1) - shares * pair_slopes.sum() - (1 - shares) * of_rates
         of_bends = (
             -2
             * rates

@@ -27,7 +27,7 @@ def _terms(data: Data, factors: Sequence[Array], k: int) -> Array:
 
 @dataclass(frozen=True)
 class Process:
-    """The posterior. With K the covariance of the values over `amplitude`, L its Cholesky factor."""
+    """The posterior. K is the covariance of the values divided by `amplitude`, and L its Cholesky factor."""
 
     factors: Sequence[Array]
     terms: Sequence[Array]  # fₖ at the fitted points

@@ -13,10 +13,9 @@ from ttfit.tensor.ordering import order_from_terms
 FAR_AHEAD = 2.0
 # Rounds of new terms for a polynomial that only continues, or that a train has left far behind.
 FEW_ROUNDS = 2
-# A polynomial that has won and explains all but this share of the variance may be the function itself...
-UNEXPLAINED = 0.01
-# ...if at least so many values ask for hardly any more terms than fewer did.
-CONFIRMING_VALUES = 1_000
+# The other learners are skipped once the polynomial has won, leaves less than this share of the variance, and
+# hardly gains any terms on a sample of at least this size.
+UNEXPLAINED, CONFIRMING_VALUES = 0.01, 1_000
 
 
 class PolynomialLearner:

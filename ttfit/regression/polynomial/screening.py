@@ -1,7 +1,7 @@
 """Which new terms to offer a sparse polynomial.
 
-Every *parent* (a chosen term less one of its variables, or a low feature) is multiplied by every feature,
-and the product is correlated with the residual. That is one matrix product.
+Every *parent* (a chosen term without one of its variables, or a feature of low degree) is multiplied by every
+feature, and the product is correlated with the residual. That is one matrix product.
 """
 
 import math
@@ -16,7 +16,7 @@ from ttfit.tensor.linalg import Array
 
 MOST_VARIABLES = 6
 SCREENED_POINTS = 50_000
-# From so many terms on, weighing a candidate exactly is dear enough to spare the hopeless ones.
+# With this many terms, exact stepwise regression is so costly that hopeless candidates are removed first.
 MANY_TERMS = 300
 
 
@@ -38,16 +38,16 @@ def promising(data: Data, terms: list[Term], squares: Array, residuals: Array) -
     relatives = [(*term[:i], *term[i + 1 :]) for term in terms for i in range(len(term) + 1)]
     parents = [term for term in dict.fromkeys([(), *low, *relatives]) if len(term) < MOST_VARIABLES]
     values = TermRows(data, [*parents, *((factor,) for factor in factors)])
-    pulls = (data.weights * residuals / math.sqrt(data.loss(residuals))).astype(np.float32)
+    weighted = (data.weights * residuals / math.sqrt(data.loss(residuals))).astype(np.float32)
     # A few thousand points tell the lengths well enough.
-    step = max(min(len(pulls), SCREENED_POINTS) // 4_000, 1)
+    step = max(min(len(weighted), SCREENED_POINTS) // 4_000, 1)
     weights = (step * data.weights).astype(np.float32)
 
     def products(part: slice) -> tuple[Array, Array]:
         # Single precision is ample for ranking, and twice as fast.
         rows, columns = np.split(values.at(part).astype(np.float32), [len(parents)])
         lengths = rows[:, ::step] ** 2 @ (columns[:, ::step] ** 2 * weights[part][::step]).T
-        return rows @ (columns * pulls[part]).T, lengths
+        return rows @ (columns * weighted[part]).T, lengths
 
     correlations, lengths = values.summed(products, len(factors), SCREENED_POINTS)
     scores = np.square(correlations, out=correlations)
@@ -68,7 +68,7 @@ def promising(data: Data, terms: list[Term], squares: Array, residuals: Array) -
         if len(found) < wanted and term not in known and all(axis != factor[0] for axis, _ in parent):
             found[term] = scores.flat[flat]
     if found and MANY_TERMS < len(terms) < data.count / 8:
-        # With so many values a term, the correlation is nearly the exact gain.
+        # With so many values per term, the correlation is nearly the exact gain.
         return [
             term
             for term, threshold in zip(found, thresholds(data, terms, squares, list(found)))
@@ -79,7 +79,8 @@ def promising(data: Data, terms: list[Term], squares: Array, residuals: Array) -
 
 def _least(matrix: Array, count: int) -> Array:
     """The flat positions of the `count` least entries, in rising order."""
-    # They lie in the `count` rows with the least minima, which is far cheaper to search if there are many rows.
+    # They lie in the `count` rows with the least minima, which is far cheaper to search if there are many
+    # rows.
     rows = np.argsort(matrix.min(axis=1), kind="stable")[:count]
     entries = matrix[rows].ravel()
     least = np.argpartition(entries, min(count, len(entries) - 1))[:count]

@@ -1,4 +1,4 @@
-"""How significant a term of a sparse polynomial must be to earn its place.
+"""How significant a term of a sparse polynomial must be to be kept.
 
 The threshold is the Bayes threshold for a spike-and-slab prior learned from the term's *kind* (its degrees,
 whatever the variables), so a kind of which many terms are real admits more.
@@ -26,11 +26,11 @@ def thresholds(data: Data, chosen: Sequence[Term], squares: Array, terms: Sequen
     seen: dict[Kind, list[float]] = {}
     for term, square in zip(chosen, squares.tolist()):
         seen.setdefault(_relatives(term, unordered)[0], []).append(square)
-    # Where even the weaker terms are enormous, one that barely shows is unlikely to be real.
+    # If even the weaker terms are highly significant, a barely significant one is unlikely to be real.
     least_slab = max(20.0, float(np.quantile(squares, 0.1)))
 
     def threshold(kind: Kind) -> float:
-        # A kind is not vouched for by a single member, which may be the term in question.
+        # One member is left out of the count, since it may be the term that is being tested.
         others = max(len(seen.get(kind, ())) - 1, 0)
         size = _members(kind, len(data.features)) * levels ** kind.count(0)
         odds = max(size - others, 1) / (others + 1 / max(sum(kind) - 1, 1))
@@ -38,10 +38,10 @@ def thresholds(data: Data, chosen: Sequence[Term], squares: Array, terms: Sequen
 
     kinds, simpler = zip(*(_relatives(term, unordered) for term in terms))
     by_kind, present = {kind: threshold(kind) for kind in set(kinds)}, set(chosen)
-    # A term whose next simpler terms are all there is less of a surprise.
-    orphans = np.array([len(parents - present) for parents in simpler])
+    # A term is more likely a priori if the terms one degree below it are present.
+    absent = np.array([len(parents - present) for parents in simpler])
     needed = np.maximum(
-        np.array([by_kind[kind] for kind in kinds]) + np.where(orphans, 1.5 * orphans, -2.0), 4.0
+        np.array([by_kind[kind] for kind in kinds]) + np.where(absent, 1.5 * absent, -2.0), 4.0
     )
     # The scores are t statistics. Their tails are heavy where few values are left to measure the noise.
     spare = max(data.count - len(chosen), 1)

@@ -24,9 +24,9 @@ from ttfit.tensor.train import TensorTrain
 MOST_ROUNDS = 16
 # A term is dependent if no more than this share of its squared length lies outside the chosen ones.
 DEPENDENT = 1e-7
-# Subtraction leaves no trustworthy digits below this share of where a sum of squares began.
+# A sum of squares that is updated by subtraction loses all its digits below this share of its first value.
 RESOLVED = 1e-13
-# So many draws from the posterior give an approximate variance, where that is cheaper than the exact one.
+# This many draws from the posterior give an approximate variance, where that is cheaper than the exact one.
 DRAWS = 192
 
 
@@ -110,7 +110,7 @@ def fit_polynomial(data: Data, start: Sequence[Term] = (), rounds: int = MOST_RO
     """Choose terms, beginning with those of `start`, and fit them."""
     most = most_terms(data)
     terms = list(dict.fromkeys([(), *start]))[:most]
-    coefficients, residuals, known = np.zeros(len(terms)), data.values, 0
+    coefficients, residuals, idle = np.zeros(len(terms)), data.values, 0
     candidates: list[Term] = []
     gram = np.empty((0, 0))
     for number in range(rounds + 1):
@@ -118,8 +118,8 @@ def fit_polynomial(data: Data, start: Sequence[Term] = (), rounds: int = MOST_RO
         before, fitted = set(terms), stepwise.run(len(terms), most)
         terms, coefficients, gram = fitted.terms, fitted.coefficients, stepwise.gram_of(fitted.terms)
         residuals = data.values - fitted.predict(data)
-        known = known + 1 if set(terms) <= before else 0
-        if number == rounds or (number and known > (number == 1)) or len(terms) >= most:
+        idle = idle + 1 if set(terms) <= before else 0  # rounds in a row without a new term
+        if number == rounds or (number and idle > (number == 1)) or len(terms) >= most:
             break
         candidates = promising(data, terms, fitted.significance**2, residuals)
     # Solving once more for the residual recovers the digits that the normal equations lose.
@@ -153,9 +153,9 @@ class _Stepwise:
         """Take the first `fixed` terms, add the others that pass, then drop all that no longer do."""
         gram, moments = self._gram, self._moments
         thresholds = np.zeros(len(gram))
-        # Rows of a Cholesky factor, so that each term's part outside the chosen ones is always at hand.
+        # Rows of a Cholesky factor, which give each term's component orthogonal to the chosen terms.
         factor = np.zeros((min(most, len(gram)), len(gram)))
-        # All at once up to the first term that depends on those before it.
+        # The fixed terms are factorised at once, up to the first that depends linearly on those before it.
         head, failed = lapack.dpotrf(gram[:fixed, :fixed], lower=1)
         sound = (head.diagonal() ** 2 > DEPENDENT * gram.diagonal()[:fixed]) & (not failed)
         count = int(np.argmin(np.r_[sound, False]))
@@ -221,8 +221,8 @@ class _Stepwise:
             self._data, terms, coefficients**2 / inverse.diagonal() / variance, terms
         )
         kept = np.ones(len(terms), dtype=bool)
-        # If the fit is too good for the sums to tell how good, small terms must wait for the next solve.
-        blurred = squares < RESOLVED * self._squares
+        # If rounding has swamped the sum of squares, significance is unknown, so no term is dropped yet.
+        unresolved = squares < RESOLVED * self._squares
         # Dropping a term takes a rank-one part from the inverse. These parts are subtracted at the end.
         diagonal, parts, dropped = inverse.diagonal().copy(), np.empty(inverse.shape), 0
         while True:
@@ -230,7 +230,7 @@ class _Stepwise:
                 kept, coefficients**2 / np.maximum(diagonal, 1e-300) / variance / thresholds, np.inf
             )
             margins[0] = np.inf
-            if margins[worst := int(margins.argmin())] >= 1 or blurred:
+            if margins[worst := int(margins.argmin())] >= 1 or unresolved:
                 break
             column = inverse[worst] - parts[:dropped, worst] @ parts[:dropped]
             squares += coefficients[worst] ** 2 / diagonal[worst]

@@ -14,7 +14,7 @@ from ttfit.tensor.threads import chunks, parallel_map, portions, totals
 
 
 class TermRows:
-    """The terms' values, one row a term. They are made for a run of points at a time, and never kept."""
+    """The terms' values, one row per term. They are made for a run of points at a time, and never kept."""
 
     def __init__(self, data: Data, terms: Sequence[Term]) -> None:
         counts = {axis: feature + 1 for axis, feature in sorted({pair for term in terms for pair in term})}
@@ -59,7 +59,7 @@ class TermRows:
         return portions(count, seconds, overhead)
 
     def each(self, task: Callable[[Array], Array], columns: int = 1) -> Array:
-        """A number for each point, from a task that multiplies the rows by about so many `columns`."""
+        """A number for each point, from a task that multiplies the rows by about this many `columns`."""
         out = np.empty(self._units.shape[1])
 
         def fill(points: slice) -> None:

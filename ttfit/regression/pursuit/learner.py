@@ -50,7 +50,7 @@ class PursuitLearner:
             )
             if not new.loss < WORTHWHILE * (1 - size / len(rows)) * pursuit.additive_loss(rest):
                 break
-            links = _backfitted(pursuit, used.values, [link.index for link in [*links, new]])
+            links = _backfitted(pursuit, used.values, [link.index_values for link in [*links, new]])
         if not links:
             return earlier
         rest = used.values - sum(link.values for link in links)
@@ -74,7 +74,7 @@ def _backfitted(pursuit: Pursuit, values: Array, indices: list[Array]) -> list[L
         before = links[len(indices) - 1].loss if links else np.inf
         for k, index in enumerate(indices):
             rest = values - sum(link.values for j, link in links.items() if j != k)
-            links[k] = pursuit.refined(rest, links[k].index if k in links else index)
+            links[k] = pursuit.refined(rest, links[k].index_values if k in links else index)
         if len(indices) < 2 or links[len(indices) - 1].loss > (1 - 2 * LEAST_GAIN) * before:
             break
     return list(links.values())

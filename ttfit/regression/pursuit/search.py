@@ -19,7 +19,7 @@ from ttfit.regression.polynomial.terms import TermRows
 from ttfit.regression.pursuit.single_index import SingleIndex
 from ttfit.tensor.linalg import Array, invert_positive
 
-# The index uses so many features of each ordered variable, and the link has at most this degree.
+# The index uses this many features of each ordered variable, and the link has at most this degree.
 FEATURES, MOST_DEGREE = 3, 8
 MOST_STEPS = 15
 # The steps end once one lowers the squared error by less than this share.
@@ -35,7 +35,7 @@ def additive_terms(data: Data) -> list[Term]:
 class Link(NamedTuple):
     """The best link for an index."""
 
-    index: Array  # at the points
+    index_values: Array  # at the points
     coefficients: Array
     covariance: Array
     residuals: Array
@@ -44,7 +44,7 @@ class Link(NamedTuple):
 
     @property
     def values(self) -> Array:
-        return hermite_e.hermeval(self.index, self.coefficients)
+        return hermite_e.hermeval(self.index_values, self.coefficients)
 
 
 class Pursuit:
@@ -93,7 +93,7 @@ class Pursuit:
         best, length = self._link(target, self._standardised(index)), 1.0
         for _ in range(MOST_STEPS):
             step = self._additive(best.slopes * best.residuals) / (self._mean(best.slopes**2) + 1e-300)
-            new = self._link(target, self._standardised(best.index + length * step))
+            new = self._link(target, self._standardised(best.index_values + length * step))
             if not new.loss < best.loss:
                 length /= 3
                 continue
@@ -105,7 +105,9 @@ class Pursuit:
     def sparse(self, target: Array, link: Link) -> SingleIndex:
         """One exact Gauss-Newton step, in which the index keeps only its significant terms."""
         slopes = np.where(link.slopes == 0, 1e-100, link.slopes)
-        working = self._data.replaced(link.index + link.residuals / slopes, self._data.weights * slopes**2)
+        working = self._data.replaced(
+            link.index_values + link.residuals / slopes, self._data.weights * slopes**2
+        )
         index = fit_polynomial(working, self._terms, rounds=0)
         link = self._link(target, index.predict(self._data))
         return SingleIndex(index, link.coefficients, link.covariance, self._data.features)
@@ -114,8 +116,9 @@ class Pursuit:
         # The constant and the linear part of the link belong to the additive part.
         rows = np.vstack([hermite_e.hermevander(index, MOST_DEGREE).T[2:], target])
         rows = (rows - self._additive(rows)) * self._root
-        triangle, count = np.linalg.qr(rows.T, mode="r"), len(target)
-        # The loss with the first 1, 2, ... polynomials. The Bayesian information criterion chooses among them.
+        triangle, count = np.asarray(np.linalg.qr(rows.T, mode="r")), len(target)
+        # The loss with the first 1, 2, ... polynomials. The Bayesian information criterion chooses among
+        # them.
         losses = np.cumsum(triangle[::-1, -1] ** 2)[-2::-1] + 1e-300
         used = 1 + int(np.argmin(count * np.log(losses) + math.log(count) * np.arange(len(losses))))
         inverse = invert_positive(rows[:used] @ rows[:used].T + 1e-10 * np.eye(used))
