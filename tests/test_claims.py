@@ -14,7 +14,6 @@ from tests.conftest import cube, fresh_error, noisy, rms
 from ttfit.functions.noise import shares
 from ttfit.model.domain import Domain
 from ttfit.study.design import cell_volumes
-from ttfit.tensor.linalg import rms
 from ttfit.validation.groups import find_groups
 
 
@@ -76,7 +75,7 @@ def test_many_categories_are_not_taken_for_outliers(rng):
 def test_thirty_values_give_a_fair_claim_or_an_admission(seed):
     function = ttfit.builtin("ishigami")
     fit = ttfit.fit(function, function.axes, budget=30, seed=seed)
-    assert fresh_error(fit, function) < 2 * fit.holdout_error and "unsure" in fit.stop
+    assert fresh_error(fit, function) < 2 * fit.holdout_error and "rests on few values" in fit.stop
 
 
 def runs(rng, count):
@@ -93,7 +92,7 @@ def test_the_error_of_a_table_of_runs_is_that_on_new_runs(rng, labelled):
         frame["run"] = [f"run {row // 6}" for row in range(72)]
     fit = ttfit.fit_data(frame, "y", groups="run" if labelled else None)
     assert 0.25 < rms(fit.model(new_x, outside="clip") - new_y) / fit.holdout_error < 2
-    assert labelled or "12 runs, marked by a, b, c, d" in fit.stop
+    assert labelled or "12 runs, within which a, b, c, d" in fit.stop
 
 
 def test_near_repeats_are_held_out_together_and_give_the_noise(rng):
@@ -119,7 +118,9 @@ def test_repeats_separate_the_models_own_error_from_the_noise(rng):
     assert fit.noise == pytest.approx(5, rel=0.1)
     new = rng.random((3_000, 3))
     own = np.hypot(rms(fit.model(new, outside="clip") - 10 * smooth(new) - 2 * 12**0.5), 4)
-    assert float(re.search(r"own error is about (\d+(\.\d)?)", fit.stop)[1]) == pytest.approx(own, rel=0.3)
+    assert float(re.search(r"model's error is about (\d+(\.\d)?)", fit.stop)[1]) == pytest.approx(
+        own, rel=0.3
+    )
 
 
 def test_error_bars_are_wide_between_two_levels_and_fair_at_them():

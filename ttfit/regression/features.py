@@ -101,7 +101,7 @@ class Features:
         unit = self.axis.to_unit(self.axis.nodes)
         if self.unordered:
             values = np.sqrt(2) * np.cos(
-                np.pi * np.outer(range(self.size), np.arange(self.size) + 0.5) / self.size
+                np.pi * np.outer(range(self.size), np.arange(len(unit)) + 0.5) / len(unit)
             )
             values[0] = 1
             return values

@@ -15,7 +15,7 @@ from ttfit.regression.kernel.learner import KernelLearner
 from ttfit.regression.learner import Effort, Surrogate, WarmStart
 from ttfit.regression.observations import Observations
 from ttfit.regression.state import FitState
-from ttfit.tensor.linalg import Array, rms
+from ttfit.tensor.linalg import Array, deviation, rms
 from ttfit.validation.held_out import HeldOut
 from ttfit.validation.stacking import stacked
 
@@ -124,7 +124,11 @@ class Validation:
         # more effort.
         series_leads = left_out[0] <= left_out.min()
         fold_effort = allowed * FOLD_EFFORT if series_leads and has_trains(checked[0].members[0]) else 0.0
-        proven_score = _proven_score(held, first.scale) if series_leads and not self.runs else np.inf
+        proven_score = (
+            _proven_score(held, observations.values, first.scale)
+            if series_leads and not self.runs
+            else np.inf
+        )
         if explore:
             origin = replace(origin, scale=first.scale, warm=WarmStart(first.warm.order))
         for fold in range(1, min(FOLDS, 1 + MOST_REFITTED // len(observations)) if self._small else 0):
@@ -195,9 +199,12 @@ class Validation:
         )
 
 
-def _proven_score(held: HeldOut, scale: float) -> float:
-    """An upper confidence bound on the series' score, from its held-out error."""
-    if len(held) < LEAST_TO_PROVE:
+def _proven_score(held: HeldOut, values: Array, scale: float) -> float:
+    """An upper confidence bound on the series' score, from its held-out error.
+
+    Held-out values that vary much less than all `values` have missed a rare feature, and prove nothing.
+    """
+    if len(held) < LEAST_TO_PROVE or deviation(held.observed) < deviation(values) / 2:
         return np.inf
     return 2 * math.log(rms(held.residuals[0]) / scale + 1e-300) + SCORE_MARGIN / math.sqrt(len(held))
 
