@@ -1,6 +1,7 @@
 """What the evaluation layer costs, and how well it notices that a simulator changed."""
 
 import subprocess
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -21,7 +22,7 @@ DOMAIN = Domain([(0, 1)] * 10)
 
 
 def seconds_for(function: Any, points: Array, **options: Any) -> float:
-    """Opening the store and starting the workers included."""
+    """The time to evaluate the points, including opening the store and starting the workers."""
 
     def work() -> None:
         with Evaluator(function, DOMAIN, **options) as evaluator:
@@ -44,6 +45,8 @@ def overhead() -> list[Row]:
         folder = Path(name)
         (folder / "sim.py").write_text("def f(x): return x.sum(axis=1)")
         filling, resuming = (seconds_for(total, points, store=folder / "a") for _ in range(2))
+        export = [sys.executable, "-c", "from ttfit.app.cli import main; main()", "export", str(folder / "a")]
+        exporting = timed(lambda: subprocess.run(export, stdout=subprocess.DEVNULL, check=True))[0]
         from_file = seconds_for(PythonSource("sim.py:f", folder), points[:50_000], store=folder / "b")
         words = ["/bin/echo", *(f"{{{name}}}" for name in DOMAIN.names), "\n1"]
         bare = timed(lambda: [subprocess.run(words, capture_output=True) for _ in range(2_000)])[0]
@@ -53,12 +56,13 @@ def overhead() -> list[Row]:
             for n in (1, 8)
         )
     return [
-        ["", "measured", "target"],
-        ["vectorised callable, store on: overhead an evaluation", f"{filling:.1f} µs", "≤ 100 µs"],
-        ["the same from a file, in a worker process", f"{from_file * 20:.1f} µs", "≤ 100 µs"],
-        ["command, store on: beyond starting the program", f"{(command - bare) / 2:.2f} ms", "≤ 2 ms"],
-        ["8 workers against 1, on 1,000 sleeps of 50 ms", f"{one / eight:.2f}×", "≥ 7×"],
-        ["resuming from a million evaluations", f"{resuming:.1f} s", "< 10 s"],
+        ["", "measured"],
+        ["vectorised callable, store on: overhead for each evaluation", f"{filling:.1f} µs"],
+        ["the same from a file, in a worker process", f"{from_file * 20:.1f} µs"],
+        ["command, store on: beyond starting the program", f"{(command - bare) / 2:.2f} ms"],
+        ["8 workers against 1, on 1,000 sleeps of 50 ms", f"{one / eight:.2f}×"],
+        ["resuming from a million evaluations", f"{resuming:.1f} s"],
+        ["`ttfit export` of those, as a whole process", f"{exporting:.1f} s"],
     ]
 
 
@@ -82,7 +86,7 @@ RECHECKED: dict[str, tuple[Callable[[Array], Array], int, int, Callable[..., Arr
 
 
 def reruns(case: str, shift: float, trials: int) -> tuple[int, int]:
-    """How many reruns call the simulator changed, and how many that do not take more than five calls."""
+    """How many reruns report a changed simulator, and how many of the others take over five calls."""
     function, dimensions, count, noise = RECHECKED[case]
     domain, rng, offset = Domain([(0, 1)] * dimensions), np.random.default_rng([count, int(shift)]), [0.0]
 
@@ -109,7 +113,7 @@ def recheck() -> list[Row]:
     for case in RECHECKED:
         caught, (false, costly) = reruns(case, 3, shifted)[0], reruns(case, 0, unchanged)
         rows.append([case, f"{caught} of {shifted}", f"{false} of {unchanged}", f"{costly} of {unchanged}"])
-    return [*rows, ["target", "19 in 20", "under 1 in 200", "none"]]
+    return rows
 
 
 TABLES = [overhead, recheck]

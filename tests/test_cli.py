@@ -42,6 +42,7 @@ def test_an_experiment_from_start_to_finish(command, write):
         assert row["sampled_error"] == pytest.approx(row["true_error"], abs=4 * row["standard_error"])
         assert row["cross_error"] == pytest.approx(row["true_error"], rel=0.05)
     assert "ε_TTD" in command("eval", "small.yaml", "--model", "results/small/als/model.npz").stdout
+    assert "choose one of" in command("analyze", "results/small", status=2).stderr
     command("plot", "results/small", "results/small/als", "--out", "figure.png")
     assert Path("figure.png").read_bytes().startswith(b"\x89PNG")
 
@@ -82,6 +83,11 @@ BAD = {
     "zero rank": ("ranks: 3", "ranks: 0", "line 4: ranks must be between 1"),
     "reversed": ("[-2, 2]", "[2, -2]", "line 2: range [2, -2] is reversed"),
     "matlab range": ("[-2, 2]", "'-2:0.1:2'", "line 2: grid.range"),
+    "names as keys": (
+        "{dimensions: 4, range: [-2, 2], points: 11}",
+        "{a: [0, 1]}",
+        "line 2: write grid as a list",
+    ),
     "fraction": ("sweeps: 2", "sweeps: 2.5", "line 6: sweeps"),
     "falling": ("[10, 30]", "[30, 10]", "line 5: fibers are cumulative"),
     "function": (

@@ -52,7 +52,7 @@ def test_a_deck_goes_through_fit_the_store_predict_eval_and_analyze(command, wri
     again = command("fit", "deck.yaml", "--json").json
     assert again["reused_evaluations"] == 16 and again["outputs"] == first["outputs"]
     write("new.csv", "a,code\n0.25,007\n")
-    [row] = csv.DictReader(io.StringIO(command("predict", "results/deck/fit/model.npz", "new.csv").stdout))
+    [row] = csv.DictReader(io.StringIO(command("predict", "results/deck", "new.csv").stdout))
     assert [float(row[f"{name} prediction"]) for name in ("Twice", "trace[1]")] == pytest.approx(
         [0.5, 1.25], abs=1e-3
     )

@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old one whole and a spreadsheet runs none of their text."""
+"""Reading users' files within a size limit, and writing files atomically and safely for spreadsheets."""
 
 import csv
 import io
@@ -14,8 +14,8 @@ from typing import IO, Any
 from ttfit.errors import InputError, TTFitError
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-# A few words are too little to tell other code pages apart. Latin-1 gives each byte a letter of its own, so
-# it keeps different labels different, whatever the file's true encoding.
+# The encodings that are detected. A table has too few words to tell other code pages apart. The last resort,
+# Latin-1, maps each byte to its own letter, so different labels stay different whatever the true encoding.
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "latin-1")
 
 
@@ -52,7 +52,7 @@ def read_text(path: Path, most_bytes: int, encoding: str | None = None) -> tuple
     detection = {
         "include_encodings": ENCODINGS,
         "no_match_encoding": "latin-1",
-        # A letter that decides the encoding may come late. If there is none, the beginning tells all.
+        # The first non-ASCII byte may come late. If there is none, the beginning of the file is enough.
         "max_bytes": 2**16 if content.isascii() else len(content) + 1,
     }
     encoding = encoding or chardet.detect(content, **detection)["encoding"]  # type: ignore[arg-type]
@@ -61,7 +61,7 @@ def read_text(path: Path, most_bytes: int, encoding: str | None = None) -> tuple
     try:
         text = content.decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
     except LookupError:
-        raise InputError(f"{encoding!r} is no text encoding; try one such as utf-8 or cp1250") from None
+        raise InputError(f"{encoding!r} is not a text encoding; try one such as utf-8 or cp1250") from None
     except UnicodeError as error:
         raise InputError(f"{path} cannot be read as {encoding}: {error}") from None
     if "\0" in text:
@@ -70,6 +70,7 @@ def read_text(path: Path, most_bytes: int, encoding: str | None = None) -> tuple
 
 
 def read_bytes(path: Path, most_bytes: int) -> bytes:
+    """The content of a user's file, or an InputError if it is unreadable or larger than `most_bytes`."""
     try:
         with open(path, "rb") as stream:
             # The size of a pipe or a device is not known until it has been read.
@@ -94,6 +95,7 @@ def inert(cell: Any) -> Any:
 
 
 def write_csv(stream: IO[str], header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Write CSV in which no text can run as a formula."""
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(map(inert, header))
     writer.writerows(map(inert, row) for row in rows)

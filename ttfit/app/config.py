@@ -27,14 +27,14 @@ EXPECTABLE = (
 
 
 def _whole(text: Any) -> Any:
-    """Let 1e6 count as a whole number."""
+    """Convert text such as 1e6 to a float, which pydantic then accepts as a whole number."""
     with suppress(TypeError, ValueError):
         return text if str(text).isdecimal() else float(text)
     return text
 
 
 def _batch_size(text: Any) -> Any:
-    """A number, or any word for true or false that other keys accept."""
+    """The value of `batch`: a number, or true for the usual size, or false for no batches."""
     with suppress(ValidationError):
         return text if str(text).isdecimal() else USUAL_BATCH * TypeAdapter(bool).validate_python(text)
     return text
@@ -61,6 +61,7 @@ def _joined(items: Any) -> Any:
 
 
 def _shape(value: Any) -> str:
+    """The tag that picks one member of a union, so that pydantic reports the errors of that member alone."""
     return (
         "<list>" if isinstance(value, list) else "<dict>" if isinstance(value, dict | BaseModel) else "<one>"
     )
@@ -192,7 +193,7 @@ class _Counts(Section):
 
 
 def validated(document: Document) -> Config:
-    """The config, whose `function`, `grid`, `noise` and `fibers` have been given their own types."""
+    """The checked config. `function`, `grid`, `noise` and `fibers` are typed by their content."""
     section: Any = partial(validated_section, document)
     config = section(Config, document.content)
     function = {"name": config.function} if isinstance(config.function, str) else config.function
@@ -216,6 +217,7 @@ def validated(document: Document) -> Config:
             for k, axis in enumerate(config.grid)
         ]
     elif config.grid is not None:
+        _refuse_names_as_keys(document, config.grid)
         config.grid = section(Cube, config.grid, "grid")
     if config.noise is not None:
         config.noise = section(NoiseKeys, config.noise, "noise")
@@ -227,7 +229,18 @@ def validated(document: Document) -> Config:
     return config
 
 
+def _refuse_names_as_keys(document: Document, grid: Any) -> None:
+    """In Python, a dict from names to ranges gives the axes. Say how a config writes that."""
+    for key, value in grid.items() if isinstance(grid, dict) and not grid.keys() & Cube.model_fields else ():
+        if isinstance(value, list | dict):
+            raise InputError(
+                f"{document.origin(('grid', key))}: write grid as a list, with lines such as"
+                f" - {{name: {key}, range: [0, 1]}}"
+            )
+
+
 def validated_section(document: Document, schema: type[Schema], content: Any, *place: str | int) -> Schema:
+    """The content at `place` as a `schema`, or an error that names the line of its first fault."""
     try:
         return schema.model_validate(content)
     except ValidationError as error:
@@ -237,6 +250,7 @@ def validated_section(document: Document, schema: type[Schema], content: Any, *p
 
 
 def require_expectable(document: Document, expect: dict[str, float], known: tuple[str, ...]) -> None:
+    """Refuse keys under `expect` that are not among the `known` fields of the summary."""
     for key in expect:
         if key not in known:
             raise InputError(
@@ -245,6 +259,7 @@ def require_expectable(document: Document, expect: dict[str, float], known: tupl
 
 
 def _explained(document: Document, schema: type[BaseModel], place: Place, entry: Any) -> InputError:
+    """One of pydantic's error entries as a message for the user."""
     place = (*place, *(part for part in entry["loc"] if part not in ("<one>", "<list>", "<dict>")))
     name = ".".join(map(str, place))
     if entry["type"] == "extra_forbidden":

@@ -24,10 +24,12 @@ LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 class Quoted(str):
-    """Text that was written in quotation marks, and so is no number."""
+    """Text that was written in quotation marks, and so is never read as a number."""
 
 
 class Document:
+    """`content` holds dicts, lists and text. A place in it is the path of keys and indices to a value."""
+
     def __init__(self, name: str, text: str = "") -> None:
         self.name = name
         self._origins: dict[Place, str] = {}
@@ -44,7 +46,7 @@ class Document:
         return cls(str(path), read_text(path, limits.CONFIG_BYTES)[0].replace("\N{NO-BREAK SPACE}", " "))
 
     def override(self, assignment: str) -> None:
-        """Apply key=value, where a dotted key reaches inside and null removes."""
+        """Apply a --set key=value. A key such as grid.points names a nested value; null removes it."""
         key, equals, text = assignment.partition("=")
         parts = [part.strip().lower() for part in key.split(".")]
         if not equals or not all(parts) or len(parts) > limits.CONFIG_DEPTH:
@@ -69,13 +71,13 @@ class Document:
             del holder[step]
 
     def origin(self, place: Sequence[str | int]) -> str:
-        """Where a value was written: its line, or failing that the line of what holds it."""
+        """The file and line, or the --set, that gave a value; failing that, those of its nearest parent."""
         known = (self._origins.get(tuple(place[:depth])) for depth in range(len(place), 0, -1))
         return next(filter(None, known), self.name)
 
     @contextmanager
     def blaming(self, *place: str | int) -> Iterator[None]:
-        """Prefix input errors with the origin of `place`, or of the key that they name."""
+        """Prefix each InputError with the origin of the key that it names, or else with that of `place`."""
         try:
             yield
         except InputError as error:
@@ -90,7 +92,7 @@ class Document:
     def _parse(self, text: str, place: Place, origin: str | None) -> Any:
         try:
             depth = 0
-            # Composing recurses, so the depth is checked on the flat stream of events first.
+            # yaml.compose is recursive, so check the depth on the flat stream of events first.
             for event in yaml.parse(text, LOADER):
                 depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(
                     event, yaml.CollectionEndEvent

@@ -15,6 +15,8 @@ from ttfit.tensor.linalg import Array
 CURVES_IN_A_ROW = 3
 # Of a variable with more categories than this, the highest and the lowest are shown.
 SHOWN_CATEGORIES = 16
+# The heat map labels at most this many categories along an axis.
+LABELLED_CATEGORIES = 48
 Findings = dict[str, Any]  # the content of analysis.json
 
 
@@ -83,7 +85,7 @@ def _label_axis(panel: Axes, model: Model, k: int, which: Literal["x", "y"], nam
     if axis.categorical:
         labels = distinct_labels(axis.values or (), 36, 1)
         upright = which == "x" and len(labels) * (widest(labels) + 2) > 70
-        step = -(-len(labels) // 48)
+        step = -(-len(labels) // LABELLED_CATEGORIES)
         set_ticks = panel.set_xticks if which == "x" else panel.set_yticks
         set_ticks(axis.nodes[::step], labels[::step], rotation=90 if upright else 0, fontsize=8)
     elif axis.scale == "log":

@@ -1,4 +1,4 @@
-"""A config turned into things that run: axes, a function, its noise and its known truth."""
+"""A config turned into the objects that a solver needs: axes, and a function or a table."""
 
 import re
 from collections.abc import Callable
@@ -44,7 +44,7 @@ TRUTH_POINTS = 20_000
 
 
 class Experiment:
-    """Making one checks the config, and evaluates and writes nothing."""
+    """The constructor checks the config and reads any table. It evaluates nothing and writes nothing."""
 
     def __init__(self, request: Request, executor: Executor | None = None) -> None:
         self.request = request
@@ -53,7 +53,7 @@ class Experiment:
         self.document = _document(request)
         self.config = keys.validated(self.document)
         self.notes: list[str] = []
-        self.record: dict[str, Any] = {"target": request.source.stem}  # what the model file keeps of this
+        self.record: dict[str, Any] = {"target": request.source.stem}  # is saved with the model
         self.evaluator: Evaluator | None = None
         self.builtin: Builtin | None = None
         self.table: Measurements | None = None
@@ -77,10 +77,11 @@ class Experiment:
 
     @property
     def simulated(self) -> bool:
-        """Whether the function is the user's own, whose values may be dear."""
+        """Whether the function is the user's own, whose evaluations may be expensive."""
         return isinstance(self.config.function, keys.SimulatorKeys)
 
     def _axes(self, usual: Domain | None = None) -> Domain:
+        """The axes that `grid` describes. `usual` are a built-in's own, which supply what it leaves out."""
         grid = self.config.grid
         with self.document.blaming("grid"):
             if isinstance(grid, list):
@@ -112,6 +113,7 @@ class Experiment:
     def _source(
         self, source: keys.BuiltinKeys | keys.ArrayKeys | keys.PythonKeys | keys.CommandKeys
     ) -> tuple[Any, dict[str, Any]]:
+        """The function and the options for its evaluator. This also sets `domain`."""
         grid = self.config.grid
         if isinstance(source, keys.BuiltinKeys):
             asked = len(grid) if isinstance(grid, list) else (grid and grid.dimensions) or source.dimensions
@@ -168,7 +170,7 @@ class Experiment:
         return found
 
     def choose_folder(self, target: str) -> None:
-        """If the usual folder holds the model of another column, this one gets a folder of its own."""
+        """Move `folder` to a new name if it already holds the model of another column of the table."""
         usual, own = self.folder, re.sub(r"[^\w.-]+", "_", target)[:100]
         folders = chain([str(usual), f"{usual}-{own}"], (f"{usual}-{own}-{k}" for k in count(2)))
         self.folder = next(Path(folder) for folder in folders if _target_in(Path(folder)) in (None, target))
@@ -178,9 +180,10 @@ class Experiment:
                 raise InputError(
                     f"{taken}; choose another folder for {target} with --out, or delete that one"
                 )
-            self.notes.append(f"{taken}, so that of {target} goes to {self.folder}")
+            self.notes.append(f"{taken}, so the model of {target} goes to {self.folder}")
 
     def noisy(self, points: Array, values: Array) -> Array:
+        """The values with the noise that the config adds, if any."""
         noise = self.config.noise
         return (
             values
@@ -189,6 +192,7 @@ class Experiment:
         )
 
     def job(self, method: str) -> Job | TableJob:
+        """The job of svd, cross, als or fit, checked but not started."""
         config = self.config
         with self.document.blaming("start"):
             path = self._base / config.start if config.start and method != "svd" else None
@@ -239,14 +243,14 @@ class Experiment:
         return self.builtin.exact(self.domain)
 
     def exact_error(self, model: Model) -> float | None:
-        """φ, where the function's own train is known and is in the model's order."""
+        """The paper's error φ, if the function has an exact train with the model's order of variables."""
         exact = self._exact
         if exact is None or (exact.order, exact.axes.names) != (model.order, model.axes.names):
             return None
         return exact_error(model, exact)
 
     def true_error(self) -> Callable[[Model], float] | None:
-        """The error against a built-in: exact where its train is known, else at random points."""
+        """For a built-in, a function for a model's error: exact if possible, else at random points."""
         truth: Function | None = self.builtin
         if truth is None:
             return None
@@ -258,6 +262,7 @@ class Experiment:
         )
 
     def resolved(self) -> dict[str, Any]:
+        """The config with its overrides and defaults, for summary.json."""
         return self.config.model_dump(exclude_none=True)
 
 
@@ -276,12 +281,14 @@ class _WithNoise(Costly):
 
 
 def _target_in(folder: Path) -> str | None:
+    """The column that the fit in this folder models, if there is one."""
     with suppress(InputError):
         return load_any(folder / "fit" / "model.npz").record.get("target")
     return None
 
 
 def _document(request: Request) -> Document:
+    """The config with the command line's options applied. A bare table or array gets an empty one."""
     source, options = request.source, {key: value for key, value in request.table.items() if value}
     if source.suffix.lower() in (".yaml", ".yml", ".json") or not (options or source.suffix):
         document = Document.read(source)

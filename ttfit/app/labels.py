@@ -94,7 +94,8 @@ def tick_text(values: Sequence[float]) -> list[str]:
     grouping = "," if max(map(abs, values), default=0) >= 1e4 else ""
     plain = [np.format_float_positional(v, trim="-") if abs(v) < 1 else f"{v:{grouping}.13g}" for v in values]
     scientific = [
-        np.format_float_scientific(v, trim="-", exp_digits=1).replace("e+", "e") if v else "0" for v in values
+        np.format_float_scientific(v, trim="-", exp_digits=1).replace("e+", "e").removesuffix("e0")
+        for v in values
     ]
     longest = max(map(len, plain), default=0)
     return plain if longest <= 7 or longest <= widest(scientific) else scientific

@@ -65,13 +65,14 @@ def embedded(draw: Callable[..., None], width: float, height: float, *arguments:
 
 
 def figure_format(path: Path, option: str) -> str:
+    """The format that the file's suffix names. `option` is the one that gave the path, for the message."""
     if (kind := path.suffix.lower().lstrip(".")) not in FORMATS:
         raise InputError(f"{option} must end in one of {', '.join(FORMATS)}, not {path.name!r}")
     return kind
 
 
 def plot_folders(folders: Sequence[Path], out: Path, x: str | None) -> None:
-    """One panel a folder, one line a command."""
+    """Draw a panel for each folder, with a line for each command that has a curve.csv there."""
     kind = figure_format(out, "--out")
     if x not in (None, "evaluations", "fibers", "seconds"):
         raise InputError(f"--x must be evaluations, fibers or seconds, not {x!r}")
@@ -111,7 +112,7 @@ def _draw(panel: Axes, curves: dict[str, Curve], x: str, folder: Path) -> None:
             ),
             "",
         )
-        # The last row at each position is that stage's result. Zero has no place on a logarithmic scale.
+        # The last row with a given x is that stage's result. An error of zero cannot go on a log scale.
         points = {row[x]: max(row[measure], 1e-17) for row in rows if x in row and measure in row}
         if points:
             measures.add(measure.replace("_", " "))
@@ -123,7 +124,7 @@ def _draw(panel: Axes, curves: dict[str, Curve], x: str, folder: Path) -> None:
     if not measures:
         raise InputError(f"no curve in {folder} has {x}")
     log_axes(panel, "xy" if x == "evaluations" else "y")
-    label = "random fibers a dimension (0: the cross alone)" if x == "fibers" else x
+    label = "random fibers for each variable (0: the cross alone)" if x == "fibers" else x
     panel.set(xlabel=label, ylabel=" / ".join(sorted(measures)))
     panel.set_title(shortened(folder.resolve().name.replace("_", " "), 60), loc="left", fontweight="bold")
     panel.legend()

@@ -77,6 +77,8 @@ class Progress:
             if counts.new and done < self._total:
                 left = (self._total - done) * (now - self._evaluations_began) / counts.new
                 parts.append(f"{_minutes(left)} left")
+            elif 0 < self._total <= done and not self._step:
+                parts.append("computing the result")
         if step := self._step:
             error = step.train_error if step.holdout_error is None else step.holdout_error
             parts.append(f"rank {step.max_rank}" + ("" if error is None else f", error {error:.3g}"))

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ttfit.analysis.tails import LEVELS
-from ttfit.app.effects import Effects, Findings, draw_interaction
+from ttfit.app.effects import LABELLED_CATEGORIES, Effects, Findings, draw_interaction
 from ttfit.app.labels import distinct_labels, log_axes, rows_height, shortened
 from ttfit.app.plots import BLUE, ORANGE, PAGE, PALE_BLUE, ROW, embedded
 from ttfit.app.terminal import cell, point_cells
@@ -47,7 +47,8 @@ def report(model: Model, findings: Findings, values: Array) -> str:
         across, up = sorted(
             map(findings["names"].index, pair["names"]), key=lambda k: model.axes[k].categorical
         )
-        height = 4.0 + 3.0 * model.axes[across].categorical
+        rows = min(len(model.axes[up].nodes), LABELLED_CATEGORIES) if model.axes[up].categorical else 0
+        height = max(4.0, 1.0 + 0.17 * rows) + (2.5 if model.axes[across].categorical else 0.0)
         images["interaction"] = embedded(draw_interaction, PAGE, height, model, findings, across, up)
     categories = {
         effect["name"]: sorted(zip(effect["mean"].tolist(), effect["x"].tolist()), reverse=True)

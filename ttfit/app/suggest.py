@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from ttfit import limits
-from ttfit.app.experiment import Experiment, Request
+from ttfit.app.command import opened
+from ttfit.app.experiment import Experiment
+from ttfit.app.request import Request
 from ttfit.app.terminal import say
 from ttfit.errors import InputError
 from ttfit.files import write_csv
@@ -24,36 +26,39 @@ from ttfit.tensor.linalg import Array
 from ttfit.tensor.seeds import generator
 from ttfit.validation.support import measured_rows
 
+# A suggestion is rounded to this many digits of its axis's width, or on a logarithmic axis of its value.
 DIGITS = 6
 
 
 def suggest(request: Request, count: int, goal: str | None) -> None:
-    experiment = Experiment(request)
-    if experiment.table is None:
-        raise InputError(f"{request.source} is no table; to let ttfit run a function, use fit with a goal")
-    job, config = experiment.job("fit"), experiment.config
-    if not isinstance(job, DataFit):
-        raise InputError("suggest takes one target")
-    for note in experiment.notes:
-        say(f"ttfit: {note}")
-    whole = ~np.isnan(job.coordinates).any(axis=1)
-    points, values, domain, rows = job.coordinates[whole], job.values[whole], job.domain, None
-    if config.grid is None:
-        rng = generator(config.seed)
-        shuffled = replace(Observations.independent(points, values), groups=row_groups(points))
-        rows = measured_rows(domain, shuffled[rng.permutation(len(points))], rng)
-        if not (rows and rows.dependent):
-            domain = Domain(map(_whole_if_typed_so, domain, points.T))
-    study = Study(domain, goal=config.goal if goal is None else _goal(goal), seed=config.seed)
-    study.rows = rows
-    study.record(points, values)
-    study.reserve(_unmeasured(experiment, domain))
-    proposed = study.ask(count).tolist()
+    """Print `count` new rows of inputs as CSV."""
+    with opened("suggest", request) as (experiment, progress):
+        if experiment.table is None:
+            raise InputError(f"{request.source} names no table. To optimise a function, run fit with a goal")
+        job, config = experiment.job("fit"), experiment.config
+        if not isinstance(job, DataFit):
+            raise InputError("suggest takes one target")
+        for note in experiment.notes:
+            say(f"ttfit: {note}")
+        progress.doing("choosing the next runs")
+        complete = ~np.isnan(job.coordinates).any(axis=1)
+        points, values, domain, rows = job.coordinates[complete], job.values[complete], job.domain, None
+        if config.grid is None:  # the suggestions then keep to the region of the measured rows
+            rng = generator(config.seed)
+            observed = replace(Observations.independent(points, values), groups=row_groups(points))
+            rows = measured_rows(domain, observed[rng.permutation(len(points))], rng)
+            if not (rows and rows.dependent):
+                domain = Domain(map(_integer_if_all_whole, domain, points.T))
+        study = Study(domain, goal=config.goal if goal is None else _goal(goal), seed=config.seed)
+        study.rows = rows
+        study.record(points, values)
+        study.reserve(_unmeasured(experiment, domain))
+        proposed = study.ask(count).tolist()
     write_csv(sys.stdout, domain.names, [list(map(_cell, domain, point)) for point in proposed])
 
 
 def _unmeasured(experiment: Experiment, domain: Domain) -> Array:
-    """The rows without a result, which are under way or have failed. Some may be no runs, such as totals."""
+    """The inputs of rows without a result, which are under way or have failed. Unreadable ones give none."""
     assert experiment.table is not None
     if experiment.table.failed:
         with suppress(InputError):
@@ -67,7 +72,8 @@ def _unmeasured(experiment: Experiment, domain: Domain) -> Array:
     return np.empty((0, len(domain)))
 
 
-def _whole_if_typed_so(axis: Axis, column: Array) -> Axis:
+def _integer_if_all_whole(axis: Axis, column: Array) -> Axis:
+    """A column that holds only whole numbers gets whole numbers suggested."""
     whole = axis.continuous and (column % 1 == 0).all() and np.ptp(column) < limits.NODES
     return replace(axis, integer=True) if whole and axis.scale == "linear" else axis
 
@@ -76,13 +82,13 @@ def _cell(axis: Axis, value: Any) -> Any:
     if axis.categorical or np.isnan(value):
         return value if axis.categorical else ""
     if axis.continuous:
-        # The digits are those of the axis's width, or on a logarithmic one of the value.
         size = value if axis.scale == "log" else axis.bounds[1] - axis.bounds[0]
         value = float(np.clip(round(value, DIGITS - 1 - int(np.floor(np.log10(size)))), *axis.bounds))
     return int(value) if float(value).is_integer() and abs(value) < 2**53 else value
 
 
 def _goal(text: str) -> Any:
+    """The text of --goal in the form of the config key."""
     if not (found := re.fullmatch(r"\s*(above|below)\s*[=: ]\s*(\S+)\s*", text.lower())):
         return text
     try:

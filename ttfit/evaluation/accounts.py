@@ -1,4 +1,4 @@
-"""What the evaluations of a run add to its result."""
+"""Adding the counts of a run's evaluations, and what its failures imply, to the result."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from ttfit.results import Fit
 
 
 def with_counts(fit: Fit, evaluator: Evaluator) -> Fit:
-    """The fit with the evaluator's counts, and without claims about where the function only failed."""
+    """The fit with the evaluator's counts. Categories that never gave a value are removed from its model."""
     model, stop, counts = fit.model, fit.stop, evaluator.counts
     if isinstance(model, Outputs):
         return replace(fit, new_evaluations=counts.new, failed_evaluations=counts.failed)
@@ -23,8 +23,8 @@ def with_counts(fit: Fit, evaluator: Evaluator) -> Fit:
     if counts.failed and model is fit.model:
         stop += f" Failed evaluations: {counts.failed:,}."
         if model.support is None:
-            stop += " Where they cluster, the model only extrapolates."
+            stop += " Where they cluster, the model has no data and extrapolates."
         elif model.support.failure_odds is not None:
-            stop += " They mark a region that the model counts as outside."
+            stop += " They form a region, which predictions flag as outside."
     model = model.annotated(model.log_std, model.record | {"stop": stop})
     return replace(fit, model=model, stop=stop, new_evaluations=counts.new, failed_evaluations=counts.failed)

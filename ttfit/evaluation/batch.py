@@ -18,8 +18,8 @@ class Attempt(NamedTuple):
     seconds: float
     error: str
     retried: Array  # which of the rows are to be tried again
-    outputs: list[Results] | None = None  # if there are several
-    gaps: str | None = None  # why some of them are missing
+    outputs: list[Results] | None = None  # for each row, if the simulator has several
+    gaps: str | None = None  # the reason why some of those outputs are missing
 
 
 class Batch:
@@ -34,7 +34,7 @@ class Batch:
         self.settled = np.zeros(len(points), dtype=bool)  # has a value, or has failed for good
         self.outputs: dict[int, Results] = {}
         self.calls = 0
-        self.again: deque[Array] = deque()
+        self.again: deque[Array] = deque()  # the rows of calls that wait for a retry
         self._next = 0
 
     @property

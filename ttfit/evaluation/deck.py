@@ -1,4 +1,4 @@
-"""A program's input files and results. Each evaluation has a folder of its own, which is kept if it fails."""
+"""Input decks: filling in a program's templates in a new folder, and reading its outputs afterwards."""
 
 import math
 import re
@@ -20,6 +20,7 @@ _FORTRAN = re.compile(r"([+-]?\d*\.\d*|[+-]?\d+(?=[dD]))(?:[dD]([+-]?\d+)|([+-]\
 
 
 def parse_number(text: str) -> float | None:
+    """The number in Python's or Fortran's notation, or None."""
     if fortran := _FORTRAN.fullmatch(text):
         text = f"{fortran[1]}e{fortran[2] or fortran[3]}"
     try:
@@ -39,6 +40,7 @@ class Source:
 
     @classmethod
     def of(cls, name: str, given: Any) -> "Source":
+        """The checked source of the output `name`, from the mapping that the user wrote."""
         if isinstance(given, Source):
             return given
         if not (isinstance(name, str) and name and isinstance(given, Mapping)):
@@ -126,7 +128,7 @@ def _require_inside(name: str, what: str) -> None:
 
 
 def filled_names(folder: Path, templates: Sequence[str], names: Sequence[str]) -> set[str]:
-    """The axes that the templates mention."""
+    """The names that occur as {name} in the templates. This also checks the templates' number and size."""
     limits.whole_number("the number of templates", len(templates), 0, limits.TEMPLATES)
     found, placeholders = set(), _placeholders(names)
     for template in templates:
@@ -157,9 +159,10 @@ def prepared(home: Path, runs: Path | None, templates: Sequence[str], texts: Map
 
 
 def relocated(arguments: Sequence[str], home: Path, folder: Path, results: Sequence[str]) -> list[str]:
-    """The command for `folder`. Programs and scripts stay in `home`; other files that it names are copied.
+    """The command's words for a run in `folder` instead of `home`.
 
-    Copies of the files that hold `results` would be stale.
+    Programs and scripts are run from `home`. Other files that the command names are copied, except those in
+    `results`: an old copy of one could be mistaken for this run's output.
     """
     words = list(arguments)
     for k, word in enumerate(arguments):
@@ -183,4 +186,5 @@ def relocated(arguments: Sequence[str], home: Path, folder: Path, results: Seque
 
 
 def names_file(folder: Path, text: str) -> bool:
+    """Whether a word of a command is the name of a file. The system refuses to look up very long ones."""
     return len(text) < 1_000 and len(Path(text).name) < 200 and (folder / text).is_file()

@@ -1,4 +1,4 @@
-"""Handing a batch to the workers: how many points a call, how many calls at once, and what to try again."""
+"""Handing a batch to the workers: the size of each call, how many run at once, and what is retried."""
 
 import queue
 from collections.abc import Callable
@@ -19,15 +19,17 @@ from ttfit.tensor.linalg import Array
 
 # The run stops if this many points have failed for good and none has succeeded.
 FIRST_FAILURES = 10
-# Retries come out of the budget, so the default ones end once they failed to help so many points in a row.
+# Retries cost budget, so by default they stop once they have not helped this many points in a row.
 FUTILE_RETRIES = 4
 # Calls of a vectorised function are sized to last about this long, which is the most that a kill can lose.
 CALL_SECONDS = 0.5
-# One bad point can bring down a whole call. So calls start with this many points, or this share of the
-# budget, and grow as they succeed. After such a loss they are sized to waste about that share.
+# One bad point can make a whole vectorised call raise, which wastes its other points. So calls start with
+# FIRST_CALL points, or WASTED_SHARE of the budget, and grow as they succeed. Once a call has been lost, they
+# are sized so that such losses cost about WASTED_SHARE of the evaluations.
 FIRST_CALL = 8
 WASTED_SHARE = 0.04
-# How often a wait for results looks at the cluster, and at the files of a call that runs alone.
+# While waiting for results: how often to check that a cluster has workers, and how often to scan for scratch
+# files during a call that runs alone.
 CLUSTER_POLL_SECONDS = 5.0
 SCRATCH_POLL_SECONDS = 0.002
 
@@ -43,6 +45,8 @@ class Counts:
 
 
 class Dispatcher:
+    """Runs batches on a pool. It remembers durations and failures from one batch to the next."""
+
     def __init__(
         self,
         simulator: Simulator,
@@ -58,7 +62,7 @@ class Dispatcher:
         self.last_error: str | None = None
         self.resumed = False  # stored values show that the simulator has worked
         self._successes = self._lost_calls = self._first_failures = self._futile = 0
-        self._timely_size = 2
+        self._timely_size = 2  # the number of points that take about CALL_SECONDS
         self._cluster_is_empty = False
 
     def run(self, batch: Batch) -> None:
@@ -86,7 +90,7 @@ class Dispatcher:
                         f"every evaluation rewrites {shared}, so they run one at a time. To run them in"
                         " parallel, give such files unique names or a temporary folder each"
                     )
-                # NaN from a vectorised function in this process is cheap, so it gets its whole batch.
+                # A vectorised function in this process is cheap, so try its whole batch before giving up.
                 cheap = self._pool.direct and self._simulator.vectorized and not self._lost_calls
                 hopeless = not self._successes and self._first_failures >= FIRST_FAILURES
                 if hopeless and not (cheap and batch.remaining):
@@ -104,12 +108,14 @@ class Dispatcher:
                     future.cancel()
 
     def _capacity(self) -> int:
+        """How many calls may be pending."""
         if self._scratch.one_at_a_time:
             return 1
-        # Until something has worked, an executor is not flooded with what may all fail.
+        # Submit few calls until some have succeeded, in case all of them fail.
         return min(self._pool.capacity, max(self._pool.workers, 32) + self._successes)
 
     def _call_size(self, batch: Batch) -> int:
+        """How many points the next call gets."""
         share = -(-len(batch.points) // min(self._pool.capacity, max(self._pool.workers, 16)))
         if isinstance(self._simulator, Command):
             size = min(self._simulator.batch or 1, share)
@@ -139,7 +145,7 @@ class Dispatcher:
                 )
 
     def _settle(self, batch: Batch, arrived: list[Future[Outcome]], pending: Pending) -> None:
-        """Commit what arrived. A fault that is not the simulator's is raised after that, and not stored."""
+        """Commit the results that arrived. Then raise any error of the executor, which is not stored."""
         attempts, fault, disturbed = [], None, self._files.spoil_results()
         for future in arrived:
             rows = pending.pop(future)
@@ -160,6 +166,7 @@ class Dispatcher:
             raise fault
 
     def _judged(self, batch: Batch, rows: Array, outcome: Outcome) -> Attempt:
+        """Enter a call's values in the batch, and queue its failures for a retry where they get one."""
         values = np.asarray(outcome.values, dtype=float)
         good = np.isfinite(values)
         retried, error = np.zeros(len(rows), dtype=bool), outcome.error or NOT_FINITE

@@ -1,9 +1,9 @@
-"""The evaluation layer: to a solver, a plain function of coordinates that gives NaN where it fails.
+"""The evaluation layer. A solver sees a plain function of coordinates, which gives NaN where it fails.
 
-Behind that, it serves what the store knows once `recheck.py` has confirmed it, has `dispatch.py` evaluate
-the rest, and commits each result as it arrives. Values go back in the order asked, so a solver cannot tell
-how they came. A stored point costs the budget what it cost when it was evaluated, retries included, so a
-rerun ends where the first run did.
+Stored values are served once `recheck.py` has confirmed them, `dispatch.py` evaluates the other points, and
+each result is stored as it arrives. Values are returned in the order in which they were asked for, so workers
+do not change a model. A stored point is charged to the budget at its original cost, retries included, so a
+rerun stops at the same point as the first run.
 """
 
 import math
@@ -49,7 +49,7 @@ class EvaluationOptions(TypedDict, total=False):
 
 
 class Evaluator(Costly):
-    """A context manager. Making one checks its arguments; entering it opens the store."""
+    """A context manager. The constructor checks the arguments, and entering it opens the store."""
 
     def __init__(
         self,
@@ -76,17 +76,17 @@ class Evaluator(Costly):
         workers = limits.whole_number("workers", workers, 1, limits.WORKERS)
         self.stored = store is not None
         self._pool = Pool(self.simulator, workers, executor, timeout, self.stored)
-        # NaN from a bare function in this process is no passing fault.
+        # A plain function in this process would only fail again, so by default it is not retried.
         usual = 0 if self._pool.direct else RETRIES
         self._retries = limits.whole_number("retries", usual if retries is None else retries, 0, 100)
         self._domain, self._version, self._recheck = domain, version, recheck
         self._path = None if store is None else Path(store)
         self._store: Store | None = None
         self._ledger: Ledger | None = None
-        self._failed_before: set[bytes] = set()
-        self._paid_in_check: set[bytes] = set()
+        self._failed_before: set[bytes] = set()  # stored failures that get another attempt in this run
+        self._paid_in_check: set[bytes] = set()  # points that got their first value during the check
         self.counts = Counts()
-        self.most_calls = limits.EVALUATIONS  # for callers that keep no meter
+        self.most_calls = limits.EVALUATIONS  # a budget for callers that have no Meter
         self.notes: list[str] = []
         self.on_note: Callable[[str], None] = lambda note: warnings.warn(note, EvaluationWarning, 2)
         self._files = SimulatorFiles(simulator_files(self.simulator))
@@ -125,6 +125,7 @@ class Evaluator(Costly):
         return {k: mask for k, mask in dead.items() if mask.any()}
 
     def within(self, coordinates: Array, allowance: int) -> Answer:
+        """The values at coordinates (m, d), for at most `allowance` calls of the budget."""
         if self._store is None:
             batch = self._run(coordinates, self._retries, allowance, self._count)
             outputs = list(map(batch.outputs.get, range(len(coordinates)))) if batch.outputs else None
@@ -198,7 +199,7 @@ class Evaluator(Costly):
         self._dispatcher.resumed |= failures < stored
 
     def _open_ledger(self, coordinates: Array, allowance: int) -> Ledger:
-        """The part of the store that holds this simulator's values. The run first needs `coordinates`."""
+        """The part of the store that holds this simulator's values. `coordinates` are the first request."""
         store, domain, name = self._store, self._domain, str(self.simulator)
         assert store is not None
         identity = fingerprint(self.simulator, domain.names, self._version, self._files.hashes)
@@ -260,6 +261,7 @@ class Evaluator(Costly):
 
 
 def _rows(ledger: Ledger, coordinates: Array, attempt: Attempt) -> list[Row]:
+    """The store's rows for one call, whose duration is shared equally among its points."""
     seconds = attempt.seconds / len(attempt.rows)
     results = zip(
         ledger.points(coordinates[attempt.rows]),

@@ -1,4 +1,4 @@
-"""A cheap fingerprint of a simulator. It shows many changes for free; `recheck.py` finds the others."""
+"""A cheap fingerprint of a simulator. It detects edits to its files; `recheck.py` finds other changes."""
 
 import ast
 import hashlib
@@ -14,14 +14,15 @@ from typing import Any
 from ttfit.evaluation.deck import names_file
 from ttfit.evaluation.simulators import Command, PythonFunction, PythonSource, Simulator
 
-# Starts the fingerprint of a plain callable. Those that release 0.2.0 gave callables cannot be computed.
+# Starts the fingerprint of a plain callable. Stores of release 0.2.0 have fingerprints without it, which
+# cannot be recomputed, so `Store.ledgers` matches those by name and axes.
 CALLABLE = "callable:"
 
 
 def fingerprint(
     simulator: Simulator, names: Sequence[str], version: object, hashes: Mapping[Path, bytes]
 ) -> str:
-    """`hashes` holds the content of each of `simulator_files`."""
+    """A hash of all that identifies the simulator. `hashes` has the content hash of its `simulator_files`."""
     digest = hashlib.sha256(repr((list(names), None if version is None else str(version))).encode())
     if isinstance(simulator, PythonFunction):
         digest.update(repr((str(simulator), _definition(simulator.function))).encode())
@@ -35,13 +36,14 @@ def fingerprint(
 
 
 def simulator_files(simulator: Simulator) -> list[Path]:
+    """The files whose content decides the simulator's values, as far as they can be found."""
     if isinstance(simulator, PythonFunction):
         return []
     return list(_command_files(simulator) if isinstance(simulator, Command) else _source_files(simulator))
 
 
 def content_hash(file: Path) -> bytes:
-    """Empty for a file that cannot be read, such as a program that may only be run."""
+    """The file's SHA-256; empty if it cannot be read, like a program with only execute permission."""
     try:
         with open(file, "rb") as stream:
             return hashlib.file_digest(stream, "sha256").digest()
@@ -50,7 +52,7 @@ def content_hash(file: Path) -> bytes:
 
 
 def _definition(function: Callable[..., Any]) -> str:
-    """The text of a `def`, without comments. A lambda's would include the rest of its line."""
+    """The text of a `def`, without comments. Empty for a lambda, whose source is its whole line."""
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
     except (OSError, TypeError, SyntaxError, ValueError):
@@ -110,7 +112,7 @@ def _with_imports(files: list[Path], roots: list[Path], within: str | None = Non
         try:
             tree = ast.parse(file.read_bytes() if file.suffix == ".py" else "")
         except (SyntaxError, ValueError):
-            continue  # running it will say so
+            continue  # the first evaluation reports the error
         for node in ast.walk(tree):
             if not isinstance(node, ast.Import | ast.ImportFrom):
                 continue

@@ -30,7 +30,7 @@ class Pool:
         self._simulator, self._executor, self._timeout = simulator, executor, timeout
         self._isolated = timeout is not None or not isinstance(simulator, PythonFunction)
         self.inline = executor is None and workers == 1 and not self._isolated
-        self.direct = self.inline and not stored  # a bare function, whose calls need not be kept short
+        self.direct = self.inline and not stored  # nothing is saved, so calls need not be short
         self.workers = workers
         self.capacity = workers if executor is None else EXECUTOR_TASKS
         self._workers = (
@@ -92,7 +92,7 @@ class Pool:
 
 
 def outcome_of(future: Future[Outcome], count: int) -> Outcome:
-    """The result of a call on `count` points. A simulator's own errors are in it, so any other is fatal."""
+    """The result of a call on `count` points. It holds the simulator's errors, so an exception is fatal."""
     try:
         return future.result()
     except TTFitError:
@@ -108,13 +108,14 @@ def _executor_lost(error: BaseException) -> TTFitError:
         "it cancelled the work" if isinstance(error, CancelledError) else f"{type(error).__name__}: {error}"
     )
     return TTFitError(
-        f"the executor broke down, or lost its scheduler ({cause}). No evaluation counts as failed for that;"
-        " with a store, run again to go on"
+        f"the executor broke down, or lost its scheduler ({cause}). No point is recorded as failed."
+        " With a store, run the same command again to resume"
     )
 
 
 @contextmanager
 def dask_executor(address: str, timeout: float = 15) -> Iterator[Executor]:
+    """An executor on the Dask scheduler at `address`, for the duration of the context."""
     try:
         from distributed import Client
     except ImportError as error:
@@ -124,7 +125,7 @@ def dask_executor(address: str, timeout: float = 15) -> Iterator[Executor]:
     try:
         client = Client(address, timeout=timeout, set_as_default=False)
     except ValueError as error:
-        raise InputError(f"{address!r} is no Dask address: {error}") from error
+        raise InputError(f"{address!r} is not a Dask address: {error}") from error
     except OSError as error:
         raise TTFitError(f"no Dask scheduler answers at {address}") from error
     with client:

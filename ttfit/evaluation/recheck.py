@@ -1,11 +1,11 @@
-"""Whether stored values are still the simulator's, found by evaluating a few of their points again.
+"""Checking that the simulator still gives its stored values, by evaluating a few of their points again.
 
-No fingerprint sees everything that a simulator depends on. So before values are served:
+No fingerprint covers everything that a simulator depends on. So before stored values are served:
 
-1. Three points are evaluated. If they give the stored values, those hold.
-2. If not, one is repeated. A simulator that repeats itself exactly has no noise, and has changed.
-3. A noisy simulator gets five evaluations in all, which `shift.py` compares with the stored values.
-4. If they look changed, a second round must bear that out, since dropping stored values is expensive.
+1. Three stored points are evaluated. If the values agree, the store is used.
+2. Otherwise one is evaluated again. If that repeats exactly, there is no noise: the simulator changed.
+3. A noisy simulator gets five evaluations in all, which `shift.py` tests against the stored values.
+4. If that test finds a change, a second round must confirm it, since discarding stored values is expensive.
 """
 
 import math
@@ -23,13 +23,13 @@ EXACT_CALLS = 3
 NOISY_CALLS = 5
 # The check gives up on points that had values after this many of them have failed.
 MOST_FAILURES = 8
-# Stored points that are looked at, to choose from and to measure the noise.
+# The size of the sample of stored points from which checks are chosen and the noise is estimated.
 SAMPLED_POINTS = 1_000
 # Values this close, relative to the largest, differ by rounding alone, as on another processor.
 ROUNDING = 1e-11
-# Repeats that agree are put down to chance unless it is below this.
+# Rounded noisy values can repeat by chance. Equal repeats prove the absence of noise only below this p-value.
 CHANCE_TIE = 0.001
-# A first round this unlikely raises an alarm, and a second round this unlikely confirms it.
+# The p-values below which the first round suspects a change, and the second round confirms it.
 ALARM = 0.005
 CONFIRMING = 0.2
 
@@ -47,11 +47,11 @@ class Recheck:
         self._failures = 0
 
     def matching(self, ledgers: Sequence[Ledger]) -> Ledger | None:
-        """The ledger whose values hold. Several come from one fingerprint, the most recently used first."""
+        """The ledger whose values the simulator still gives, if any. The most recently used comes first."""
         stored = [_Stored(ledger, self._domain, self._wanted) for ledger in ledgers]
         candidates = sorted((one for one in stored if one.values), key=lambda one: not one.needed)
         if not candidates:
-            # Failures alone are kept; values that lie outside these axes cannot be checked.
+            # A ledger of failures alone can be used. One whose values lie off these axes cannot be checked.
             return next((ledger for ledger in ledgers if not ledger.has_values), None)
         self._first_values(candidates[0], 1)
         first = min(candidates, key=lambda one: self._distance(one) > one.tolerance)
@@ -61,11 +61,12 @@ class Recheck:
         return closest.ledger if closest is not first and self._holds(closest) else None
 
     def failures_have_passed(self, ledger: Ledger) -> bool:
-        """Whether a point that failed in an earlier run, a different one each time, now has a value."""
+        """Whether a randomly chosen point that failed in an earlier run now gives a value."""
         stored = _Stored(ledger, self._domain, self._wanted)
         return stored.failed is not None and bool(np.isfinite(self._evaluate(stored.failed)).all())
 
     def _distance(self, stored: "_Stored") -> float:
+        """The mean absolute difference between the fresh values and those of this ledger."""
         known = stored.ledger.known
         gaps = [abs(known.get(key, math.nan) - values[0]) for key, values in self._fresh.items()]
         gaps = [gap for gap in gaps if not math.isnan(gap)]
@@ -93,10 +94,11 @@ class Recheck:
             self._draw(stored, list(islice(untried, count - len(drawn))))
 
     def _holds(self, stored: "_Stored") -> bool:
+        """Steps 1 to 4 of the module's docstring."""
         kept_back = int(stored.failed is not None)  # a call for `failures_have_passed`
         drawn = self._first_values(stored, EXACT_CALLS - 1)
         if not stored.differing(drawn):
-            # Chosen by its value only now, as that would bias the comparison of noisy values.
+            # A point chosen for its extreme value would bias the test for noisy values, so it comes last.
             if not kept_back and (extreme := stored.extreme(dict(drawn))) not in self._fresh:
                 drawn += self._draw(stored, [extreme])
             if not stored.differing(drawn):
@@ -112,10 +114,10 @@ class Recheck:
         drawn = self._first_values(stored, NOISY_CALLS - kept_back - len(repeats))
         keys = [key for key, _ in drawn]
         noisy = stored.around(keys)
-        if noisy.chance(drawn + repeats, drawn + repeats) > ALARM:
+        if noisy.p_value(drawn + repeats, drawn + repeats) > ALARM:
             return True
         second = self._draw(stored, keys)
-        return bool(second) and noisy.chance(second, drawn + repeats + second) > CONFIRMING
+        return bool(second) and noisy.p_value(second, drawn + repeats + second) > CONFIRMING
 
 
 class _Stored:
@@ -155,7 +157,7 @@ class _Stored:
         return (points[:, None] != seen).all(axis=1).sum(axis=1)
 
     def extreme(self, checked: Collection[bytes]) -> bytes:
-        """The point with the most unusual value, where a function that is mostly flat would differ."""
+        """The point with the most unusual value. A change to a mostly flat function would show only there."""
         keys = list(self.values)
         unusual = np.abs(self._array - np.median(self._array))
         return keys[np.lexsort([unusual, self._new_categories(keys, checked)])[-1]]
@@ -164,7 +166,7 @@ class _Stored:
         return [(key, value) for key, value in drawn if abs(value - self.values[key]) > self.tolerance]
 
     def chance_of_a_tie(self, key: bytes, value: float) -> float:
-        """How likely noise that moved the stored value to this one is to give the same again."""
+        """The probability that noise, if it explains the gap to the stored value, gives `value` twice."""
         if np.count_nonzero(self._array == value) > 1:
             return 1.0
         return max(resolution(np.r_[self._array, value]), self.tolerance) / abs(value - self.values[key])

@@ -1,4 +1,4 @@
-"""Reading what a simulator returns: one number a point, or several outputs. NumPy loads on first use."""
+"""Reading what a simulator returns: a number for each point, or several outputs. NumPy loads on first use."""
 
 import math
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ttfit import limits
 from ttfit.errors import InputError
 
-# The fractional parts of this number's multiples weigh the outputs in a summary, and never repeat.
+# The weights in `Several.checksums` are fractional parts of multiples of this number, so no two are equal.
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -21,17 +21,17 @@ class Several(NamedTuple):
     rows: list[dict[str, Any]]
     error: str | None = None
 
-    def summaries(self) -> list[float]:
-        """A number a point that changes with any output, for the store to check. NaN if all failed."""
+    def checksums(self) -> list[float]:
+        """Each point's weighted mean of its outputs, for the store's check. NaN if all failed."""
         import numpy as np
 
-        summaries = []
+        checksums = []
         for row in self.rows:
             values = np.concatenate([np.empty(0), *map(np.ravel, row.values())])
             terms = (values.real + GOLDEN * values.imag) * (1 + np.arange(len(values)) * GOLDEN % 1)
             finite = terms[np.isfinite(terms)]
-            summaries.append(float(finite.mean()) if len(finite) else math.nan)
-        return summaries
+            checksums.append(float(finite.mean()) if len(finite) else math.nan)
+        return checksums
 
 
 def of_points(result: Any, count: int, who: str) -> Any:
@@ -72,7 +72,7 @@ def _within_limit(several: Several) -> Several:
 
 
 def _named(result: Any, who: str) -> dict[str, Any]:
-    """In a dict or a data frame, None is an output that failed."""
+    """The result as arrays by name, with "" for a bare array. In a dict, None is an output that failed."""
     if not (isinstance(result, Mapping) or hasattr(result, "columns")):
         return {"": _array(result, who)}
     if not all(isinstance(name, str) and name for name in result):

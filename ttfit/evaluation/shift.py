@@ -1,7 +1,9 @@
-"""Whether a few fresh values of a noisy simulator fit its stored ones.
+"""A test of whether a few fresh values of a noisy simulator agree with its stored ones.
 
-Five differences cannot show both the noise and a shift, so the noise comes from a fit to the other stored
-points. With that fit's prediction m, held-out error h and noise σ, the stored value y gives the estimate
+Five differences are too few to estimate both the noise and a shift, so a fit to the other stored points gives
+the noise.
+
+With that fit's prediction m, held-out error h and noise σ, the stored value y gives the estimate
 m + w·(y − m), w = 1 − σ²/h², of the noise-free value. An unchanged simulator scatters about it with variance
 σ²·(1 + w), which is half that of a plain difference where the fit is good. The shape of the scatter is taken
 from the fit's held-out residuals, so heavy tails and uneven noise raise no alarm.
@@ -20,15 +22,17 @@ from ttfit.results import Tolerance, drive
 from ttfit.study.measured import DataFit
 from ttfit.tensor.linalg import Array, rms
 
-# Fewer stored values than this are summed up by their mean alone.
+# With fewer stored values than this, their mean takes the place of a fit.
 LEAST_FITTED = 20
 # A fit that misses much detail cannot measure the noise, which is taken as at least this share of its error.
 LEAST_NOISE_SHARE = 0.4
 # A stored value this many held-out errors from the fit is a rare outcome, or a feature that the fit missed.
 UNUSUAL = 3
+# The largest denominator that is tried for values that are fractions of a count.
 MOST_COUNTED = 100_000
 RESAMPLES = 20_000
-# Of the chance of a false alarm, the test for a common shift gets this share, and three others the rest.
+# A weighted Bonferroni correction: the test for a common shift gets this share of the significance level,
+# and the three other tests share the rest.
 SHIFT_SHARE = 0.7
 
 Draws = Sequence[tuple[bytes, float]]
@@ -48,7 +52,7 @@ def resolution(values: Array) -> float:
 
 
 class NoisyValues:
-    """What the `stored` values, at `coordinates`, lead one to expect at the `checked` keys."""
+    """The distribution of fresh values at the `checked` keys, given the `stored` ones at `coordinates`."""
 
     def __init__(
         self,
@@ -68,8 +72,8 @@ class NoisyValues:
         self._noise = float(np.clip(noise or self._error, LEAST_NOISE_SHARE * self._error, self._error))
         self._predicted = dict(zip((key for key in stored if key in checked), predicted.tolist()))
 
-    def chance(self, draws: Draws, everything: Draws) -> float:
-        """The p-value, by four tests together, that `draws` come from the simulator that was stored.
+    def p_value(self, draws: Draws, everything: Draws) -> float:
+        """The combined p-value of four tests that `draws` come from the stored simulator.
 
         `everything` holds all fresh values so far, whose repeats measure the noise directly.
         """
@@ -78,15 +82,15 @@ class NoisyValues:
         variance, degrees = _pure_error(everything)
         # One repeat says too little to overrule the fit.
         noise = max(self._noise, np.sqrt(variance)) if degrees > 1 else self._noise
-        of_shift, *chances = self._chances_by_fit(draws, noise)
-        # These two need no fit, and so see changes that are small beside its error.
+        of_shift, *others = self._p_values_by_fit(draws, noise)
+        # A paired t-test and an F-test. They need no fit, so they see changes smaller than its error.
         gaps = np.array([value - self._stored[key] for key, value in dict(reversed(draws)).items()])
         if len(gaps) > 1:
             spread = max(gaps.std(ddof=1), self._step) / np.sqrt(len(gaps))
-            chances.append(2 * stdtr(len(gaps) - 1, -abs(gaps.mean()) / spread))
+            others.append(2 * stdtr(len(gaps) - 1, -abs(gaps.mean()) / spread))
         if np.sqrt(variance) > self._step / 10:  # repeats that tie say nothing of the size of the noise
-            chances.append(fdtrc(len(gaps), degrees, np.median(gaps**2) / (2 * max(variance, self._step**2))))
-        return float(min(of_shift / SHIFT_SHARE, 3 * min(chances) / (1 - SHIFT_SHARE)))
+            others.append(fdtrc(len(gaps), degrees, np.median(gaps**2) / (2 * max(variance, self._step**2))))
+        return float(min(of_shift / SHIFT_SHARE, 3 * min(others) / (1 - SHIFT_SHARE)))
 
     def _deviation(self, key: bytes, value: float, weight: float) -> float:
         predicted, stored = self._predicted[key], self._stored[key]
@@ -94,7 +98,7 @@ class NoisyValues:
             return min(value - predicted, value - stored, key=abs)
         return value - (predicted + weight * (stored - predicted))
 
-    def _chances_by_fit(self, draws: Draws, noise: float) -> tuple[float, float]:
+    def _p_values_by_fit(self, draws: Draws, noise: float) -> tuple[float, float]:
         """The p-values of the deviations' mean and of their size, by resampling held-out residuals."""
         weight = max(1 - (noise / self._error) ** 2, 0.0)
         deviations = np.array([self._deviation(key, value, weight) for key, value in draws])
@@ -103,8 +107,8 @@ class NoisyValues:
         count = len(self._shape)
         fresh, shared = self._rng.choice(self._shape, (2, RESAMPLES, len(keys)))
         blur = self._rng.normal(size=fresh.shape) / np.sqrt(count)
-        doubt = np.sqrt(count / self._rng.chisquare(max(count - 1, 1), (RESAMPLES, 1)))
-        null = noise * doubt * (fresh + blur + np.sqrt(weight) * shared[:, list(map(keys.index, keys))])
+        scale_error = np.sqrt(count / self._rng.chisquare(max(count - 1, 1), (RESAMPLES, 1)))
+        null = noise * scale_error * (fresh + blur + np.sqrt(weight) * shared[:, list(map(keys.index, keys))])
         return (
             float(np.mean(np.abs(null.mean(axis=1)) >= abs(deviations.mean()))),
             float(np.mean(np.mean(null**2, axis=1) >= np.mean(deviations**2))),

@@ -1,6 +1,6 @@
 """The kinds of function that users bring: a Python callable, a Python file or module, and a program.
 
-Each has `run(points)`, which returns one number a point or `Several`, or raises. Worker processes import
+Each has `run(points)`, which returns a number for each point or `Several`, or raises. Worker processes import
 this module, so it imports nothing heavy. Points come as an array for a vectorised function, else as lists.
 """
 
@@ -43,7 +43,7 @@ class PythonFunction:
         return getattr(self.function, "__qualname__", type(self.function).__name__)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Lambdas and closures reach other processes too."""
+        """Use cloudpickle, so that lambdas and closures can be sent to other processes."""
         import cloudpickle
 
         try:
@@ -73,7 +73,7 @@ class PythonFunction:
 
 
 def _vector_type(point: Sequence[Any]) -> type:
-    """Integers among floats stay floats, since NumPy's functions refuse an array of objects."""
+    """The dtype for one point. Mixed numbers become floats, since NumPy's functions refuse objects."""
     kinds = set(map(type, point))
     return object if str in kinds else int if kinds == {int} else float
 
@@ -109,7 +109,7 @@ class PythonSource:
         return self.folder / self.module if self.module.endswith(".py") else None
 
     def function(self) -> Callable[..., Any]:
-        """Importing it also makes `folder` the working directory."""
+        """The imported function. Importing it also makes `folder` the working directory."""
         return _imported(self)
 
     def prepare(self) -> None:
@@ -123,7 +123,7 @@ class PythonSource:
 def _imported(source: PythonSource) -> Callable[..., Any]:
     os.chdir(source.folder)
     sys.path.insert(0, str(source.file.parent if source.file else source.folder))
-    # Python trusts cached bytecode whose source has the same size and second; a quick edit has both.
+    # Python reuses bytecode if the source's size and time in seconds match, which a quick edit may keep.
     sys.dont_write_bytecode = True
     try:
         if source.file:
@@ -146,11 +146,32 @@ def _imported(source: PythonSource) -> Callable[..., Any]:
 
 @dataclass(frozen=True)
 class Command:
-    """A program, run without a shell. With `batch`, it reads that many points at most as CSV on stdin.
+    """An external program, to be given to a solver in place of a Python function.
 
-    `templates` are files in `folder` in which {name} is replaced by that axis's value. Each evaluation then
-    runs in a new folder within `runs`, by default the system's temporary one. `outputs` maps names to
-    {"pattern": ...}, with a "file" unless it is in standard output, or to {"file": ..., "column": ...}.
+    The program runs without a shell, once for each point. Unless `outputs` is given, its result is the last
+    non-empty line that it prints.
+
+    Parameters
+    ----------
+    line : str or sequence of str
+        The command line, or its words. Each ``{name}`` is replaced by the value of that axis. Write ``{{``
+        and ``}}`` for braces.
+    folder : path, optional
+        The working directory, to which other paths are relative. The default is the current one.
+    batch : int, optional
+        Pass up to this many points to each run, as CSV with a header on standard input. The program must end
+        its output with one line for each point. It cannot be combined with `templates` or `outputs`.
+    names : sequence of str, optional
+        The names of the axes. The solver sets them.
+    templates : sequence of str, optional
+        Input files in `folder`. Each evaluation gets copies in which ``{name}`` is filled in.
+    outputs : mapping, optional
+        For each output's name, where to find it: ``{"pattern": regex}`` for the one group of the last match
+        in standard output, the same with ``"file"`` for a match in that file, or ``{"file": name, "column":
+        name}`` for a column of a table. Add ``"decimal": ","`` for a decimal comma.
+    runs : path, optional
+        With templates or result files, each evaluation runs in a new folder in `runs`, which is kept if it
+        fails. The default is the system's temporary folder.
     """
 
     line: str | Sequence[str]
@@ -188,7 +209,7 @@ class Command:
         return words
 
     def taking(self, names: Sequence[str]) -> "Command":
-        """The command for axes of these names, once its placeholders are known to match them."""
+        """The command for axes with these names. Each placeholder must be a name, and each name be used."""
         used = [
             match[1] for word in self.words for match in _PLACEHOLDER.finditer(word) if match[1] is not None
         ]
@@ -211,6 +232,7 @@ class Command:
         return replace(self, names=tuple(names), folder=Path(self.folder).resolve(), runs=runs)
 
     def arguments(self, point: Sequence[Any]) -> list[str]:
+        """The command's words with the point's values filled in."""
         texts = dict(zip(self.names, map(as_text, point)))
         return [
             _PLACEHOLDER.sub(lambda m: m[0][0] if m[1] is None else texts[m[1]], word) for word in self.words
@@ -218,6 +240,7 @@ class Command:
 
     @property
     def own_folders(self) -> bool:
+        """Whether each evaluation runs in a new folder."""
         return bool(self.templates or self.result_files)
 
     @property
@@ -267,7 +290,7 @@ class Command:
             )
         if len(values) < len(points) or None in values:
             raise Failure(
-                f"{shlex.join(arguments)} did not end its output with one number a point:\n{printed}"
+                f"{shlex.join(arguments)} did not end its output with one number for each point:\n{printed}"
             )
         return [value for value in values if value is not None]
 
@@ -276,5 +299,5 @@ Simulator = PythonFunction | PythonSource | Command
 
 
 def as_text(value: Any) -> str:
-    """A category as it is; a number with every digit, and a whole one so that int() reads it too."""
+    """A category as it is, or a number in full precision. A whole number has no ".0", so int() reads it."""
     return value if isinstance(value, str) else repr(float(value)).removesuffix(".0")

@@ -3,19 +3,17 @@
 It uses the rollback journal, because SQLite's write-ahead log does not work on the network file systems
 of clusters. A point is its coordinates as little-endian doubles; a category's coordinate there is a hash
 of its name, listed in `labels`, so reordering or adding categories keeps old values. `extra_calls` marks the
-attempts that cost the budget more than one call a point, and says which point bears each. Where a simulator
-has several outputs, they are in `outputs`, and `value` is a summary that changes with any of them.
+attempts that cost the budget more than one call a point, and names the point that each is charged to. If a
+simulator has several outputs, they are in `outputs`, and `value` is a checksum of them.
 """
 
 import hashlib
-import io
 import json
 import math
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +21,7 @@ import numpy as np
 
 from ttfit.errors import InputError, TTFitError
 from ttfit.evaluation.identity import CALLABLE
+from ttfit.evaluation.stored_outputs import read_outputs, to_npy
 from ttfit.model.domain import Domain
 from ttfit.model.layout import Results
 from ttfit.tensor.linalg import Array
@@ -59,11 +58,13 @@ class Row(NamedTuple):
     value: float | None
     seconds: float
     error: str | None
-    charged_to: bytes | None  # its own point, for a failure that is tried again
+    charged_to: bytes | None  # the point whose cost it adds to; its own, for a failure that is retried
     outputs: Results | None = None
 
 
 class Store:
+    """An open store file. Every SQLite error becomes a message that says what to do."""
+
     def __init__(self, path: str | Path, create: bool = True) -> None:
         self.path = Path(path)
         if not create and not self.path.is_file():
@@ -102,7 +103,7 @@ class Store:
         except (sqlite3.OperationalError, OSError) as error:
             raise TTFitError(
                 f"cannot use the store {self.path}: {error}. {_likely_cause(error)}"
-                " What it held is safe; run the same command again to resume"
+                " The stored values are safe; run the same command again to resume"
             ) from error
         except sqlite3.DatabaseError as error:
             raise InputError(
@@ -127,7 +128,7 @@ class Store:
     def ledgers(self, fingerprint: str, description: str, domain: Domain) -> list["Ledger"]:
         """The parts of the store that may be this simulator's, the most recently used first; at least one.
 
-        One fingerprint has several when the simulator changed in a way that it does not show.
+        One fingerprint has several if the simulator changed in a way that only `recheck.py` noticed.
         """
         labels = [(_code(str(v)), v) for axis in domain if axis.categorical for v in axis.values or ()]
         with self.transaction() as database:
@@ -148,6 +149,7 @@ class Store:
         return Ledger(self, number, domain)
 
     def link(self, fingerprint: str, ledger: "Ledger") -> None:
+        """Record that the ledger belongs to this fingerprint."""
         with self.transaction() as database:
             _link(database, fingerprint, ledger.number)
 
@@ -223,7 +225,7 @@ class Ledger:
         return _as_bytes(bits)
 
     def coordinates(self, keys: Sequence[bytes]) -> Array:
-        """Of stored points; NaN for a category that the axes no longer have."""
+        """The coordinates of stored points, with NaN for a category that the axes no longer have."""
         content = b"".join(self._exact.get(key, key) for key in keys)
         points = np.frombuffer(content, "<f8").reshape(-1, self._width).astype(float)
         for k, codes in self._codes.items():
@@ -269,64 +271,25 @@ class Ledger:
         return values.count(None)
 
     def add(self, rows: Sequence[Row]) -> None:
+        """Commit these attempts in one transaction."""
         with self._store.transaction() as database:
             last = _last_id(database)
             database.executemany(
                 f"INSERT INTO evaluations VALUES (NULL, {self.number:d}, ?, ?, ?, ?)",
                 (row[:4] for row in rows),
             )
-            for table in ("extra_calls", "outputs"):  # of rows deleted by hand
+            for table in ("extra_calls", "outputs"):  # leftovers of rows that were deleted by hand
                 database.execute(f"DELETE FROM {table} WHERE evaluation > ?", [last])
             database.executemany(
                 "INSERT INTO outputs VALUES (?, ?, ?)",
                 (
-                    (k, name, _npy(value))
+                    (k, name, to_npy(value))
                     for k, row in enumerate(rows, last + 1)
                     for name, value in (row.outputs or {}).items()
                 ),
             )
             charged = [(k, row.charged_to) for k, row in enumerate(rows, last + 1) if row.charged_to]
             database.executemany("INSERT INTO extra_calls VALUES (?, ?)", charged)
-
-
-def _npy(array: Array) -> bytes:
-    np.save(stream := io.BytesIO(), array, allow_pickle=False)
-    return stream.getvalue()
-
-
-def _from_npy(content: bytes) -> Array:
-    """Like np.load, but much faster, because each distinct header is parsed only once."""
-    start = content.index(b"\n", 10) + 1
-    shape, dtype = _npy_header(content[:start])
-    return np.frombuffer(content, dtype, offset=start).reshape(shape)
-
-
-@lru_cache
-def _npy_header(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
-    np.lib.format.read_magic(stream := io.BytesIO(header))
-    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-    return shape, dtype
-
-
-def read_outputs(
-    database: sqlite3.Connection, after: int = 0, simulator: int | None = None
-) -> dict[int, tuple[bytes, Results]]:
-    """The point and the outputs of each attempt that has several, by its id."""
-    found: dict[int, Any] = {}
-    if (
-        database.execute("PRAGMA user_version").fetchone()[0] == 1
-    ):  # it is only being read, so was not migrated
-        return found
-    for number, point, name, content in database.execute(
-        "SELECT id, point, name, content FROM outputs CROSS JOIN evaluations ON id = evaluation"
-        " WHERE evaluation > ? AND simulator = coalesce(?, simulator) ORDER BY evaluation, outputs.rowid",
-        [after, simulator],
-    ):
-        try:
-            found.setdefault(number, (point, {}))[1][name] = _from_npy(content)
-        except ValueError as error:
-            raise sqlite3.DatabaseError(f"the output {name} of row {number} cannot be read") from error
-    return found
 
 
 def _last_id(database: sqlite3.Connection) -> int:
@@ -365,4 +328,5 @@ def _likely_cause(error: Exception) -> str:
 
 
 def _code(label: str) -> float:
+    """The number that stands for a category: 53 bits of a hash, which a double holds exactly."""
     return float(int.from_bytes(hashlib.sha256(label.encode()).digest()[:8]) >> 11)

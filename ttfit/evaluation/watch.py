@@ -21,7 +21,7 @@ Stamp = tuple[int, int, int, int] | None
 
 
 def _stamp(file: str | Path) -> Stamp:
-    """Changes with every write, even one that restores the content and the time of modification."""
+    """A value that changes with every write, even one that restores the content and modification time."""
     try:
         status = os.stat(file)
     except OSError:
@@ -30,7 +30,7 @@ def _stamp(file: str | Path) -> Stamp:
 
 
 class SimulatorFiles:
-    """Each call may read these files anew, so a result counts only if none was written while it ran."""
+    """The simulator's own files. A result counts only if none of them was written while it was computed."""
 
     def __init__(self, files: Sequence[Path]) -> None:
         self._stamps = {file: _stamp(file) for file in files}
@@ -43,6 +43,7 @@ class SimulatorFiles:
         return [file for file, stamp in self._stamps.items() if _stamp(file) != stamp]
 
     def disturbed(self) -> Path | None:
+        """A file that was written or that differs from the start of the run, if there is one."""
         return next(iter(self._written() + self._altered), None)
 
     def spoil_results(self) -> Path | None:
@@ -52,7 +53,7 @@ class SimulatorFiles:
         return file
 
     def review(self) -> None:
-        """With no call running: stop if the simulator was edited, else accept its files as they are now."""
+        """Between calls: raise if the simulator was edited, and else accept its files as they are now."""
         written = self._written()
         self._maybe_outputs &= set(written)
         self._spoiled_rounds += 1
@@ -62,8 +63,8 @@ class SimulatorFiles:
         if edited or self._spoiled_rounds > 2 * OUTPUT_CALLS:
             raise TTFitError(
                 f"{(edited or written)[0]} changed during the run, which would mix the values of two"
-                " simulators. Change it back to go on with those so far, or run again to start with the"
-                " new one"
+                " simulators. Change it back to keep the values so far, or run again to start afresh with"
+                " the new version"
             )
         if self._spoiled_rounds == OUTPUT_CALLS:
             self._stamps = {file: s for file, s in self._stamps.items() if file not in self._maybe_outputs}
@@ -73,8 +74,8 @@ class SimulatorFiles:
 class ScratchFiles:
     """Finds out whether evaluations may run at once, by watching the folder while the first runs alone.
 
-    If that call writes files, so does the second run alone. A file that both write, other than by
-    appending, would be shared by parallel calls.
+    If that call writes files, the second one runs alone too. If both write the same file, other than by
+    appending, parallel calls would overwrite each other's, so all calls then run one at a time.
     """
 
     def __init__(self, folder: Path | None, store: Path | None) -> None:
@@ -90,7 +91,7 @@ class ScratchFiles:
             self._before, self._written = self._scan(), set()
 
     def look(self) -> None:
-        """Also called while the call runs, to see the files that it deletes before it ends."""
+        """Note the files written so far. Polling during the call catches those that it deletes again."""
         if self.observing:
             self._written |= {file for file, stamp in self._scan().items() if stamp != self._before.get(file)}
 

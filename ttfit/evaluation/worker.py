@@ -32,10 +32,10 @@ _START = "import sys; sys.path[:] = sys.argv[3:]; {}from ttfit.evaluation.worker
 
 
 class Outcome(NamedTuple):
-    values: Any  # one number a point; NaN where it failed
+    values: Any  # a number for each point; NaN where it failed
     seconds: float
     error: str | None = None
-    outputs: list[Any] | None = None  # if there are several, which `values` then only summarise
+    outputs: list[Any] | None = None  # if there are several; `values` then holds their checksums
 
 
 def failed(points: Any, seconds: float, error: str) -> Outcome:
@@ -43,12 +43,12 @@ def failed(points: Any, seconds: float, error: str) -> Outcome:
 
 
 def attempt(simulator: Simulator, points: Any) -> Outcome:
-    """Evaluate in this process. Only a mistake in how the simulator was set up is raised."""
+    """Evaluate in this process. Failures are returned; only an InputError is raised."""
     began = time.perf_counter()
     try:
         result, seconds = simulator.run(points), time.perf_counter() - began
         if isinstance(result, Several):
-            return Outcome(result.summaries(), seconds, result.error, result.rows)
+            return Outcome(result.checksums(), seconds, result.error, result.rows)
         return Outcome(result, seconds)
     except InputError:
         raise
@@ -100,6 +100,7 @@ class Worker:
         os.close(watched)
 
     def evaluate(self, points: Any) -> Outcome:
+        """One call. A crash or a timeout is returned as a failure, with the end of the child's output."""
         began = time.perf_counter()
         with self._lock:
             if self._closed:
@@ -149,6 +150,7 @@ class Worker:
                 self._process.wait()
 
     def discard(self) -> None:
+        """Release the handles of a child that was killed."""
         with self._lock:
             if self._process is not None:
                 self._process = None
@@ -162,7 +164,7 @@ class Worker:
 
 
 def attempt_isolated(simulator: Simulator, timeout: float | None, points: Any) -> Outcome:
-    """Evaluate in a child that lives for this call alone, for machines where ttfit cannot tidy up later."""
+    """Evaluate in a child process that ends with the call, for remote workers that ttfit cannot clean up."""
     with contextlib.closing(Worker(simulator, timeout)) as worker:
         return worker.evaluate(points)
 
@@ -181,13 +183,13 @@ def _kill_family(leader: int) -> None:
 
 
 def serve() -> None:
-    """The child's whole life."""
+    """The child's main function: load the simulator, then evaluate points until the parent ends."""
     link, lifeline = Connection(int(sys.argv[1])), int(sys.argv[2])
     for handle in (link.fileno(), lifeline):
         os.set_inheritable(handle, False)
     del sys.argv[1:]
 
-    # A process, not a thread: a simulator that holds the interpreter's lock would keep a thread waiting.
+    # A watchdog waits for the parent to end. It is a process, since a simulator may never release the GIL.
     leader = os.getpid()
     if os.fork() == 0:
         link.close()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 MISSING = {"", "na", "n/a", "n.a.", "nan", "null", "none", "missing", "failed", "-", "--", "—", "–", "?", "."}
 
-# For each decimal mark, the numbers that need no more than that mark to be read.
+# For each decimal mark, a pattern for plain numbers: no thousands separators, units or other signs.
 SIMPLE = {mark: rf"-?(\d+([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d{{1,4}})?" for mark in ".,"}
 
 _NUMBER = re.compile(
@@ -14,7 +14,7 @@ _NUMBER = re.compile(
     r"(?:[eEdD](?P<exponent>[-+−]?\d+))?\s*(?P<suffix>[%$€£]?)"
 )
 _DURATION = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
-# Such as 1D1, the name of a well. Fortran's numbers have a point, or a sign after the letter.
+# A label such as 1D1, a well on a plate. A Fortran number would have a point, or a sign after the letter.
 _LABEL = re.compile(r"\d+[dD]\d+")
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(?:\{mark}\d{{2,3}})*\{mark}\d{{3}}") for mark in ".,"}
 _ONES = str.maketrans("23456789", "1" * 8)
@@ -32,12 +32,13 @@ class Reading(NamedTuple):
         return self != (None, None)
 
     def using(self, marks: Iterable[str]) -> float | None:
-        """The value, if these marks allow exactly one."""
+        """The value, if reading the cell with each of these decimal marks gives exactly one."""
         choices = {self.point if mark == "." else self.comma for mark in marks} - {None}
         return choices.pop() if len(choices) == 1 else None
 
 
 def read_cell(text: str) -> Reading:
+    """Read a number with any thousands separators, currency sign or percent sign, or a duration h:mm:ss."""
     text = text.strip()
     if match := _DURATION.fullmatch(text):
         seconds = 3_600 * float(match[1]) + 60 * int(match[2]) + float(match[3].replace(",", "."))
@@ -63,7 +64,7 @@ def digit_pattern(text: str) -> str:
 
 
 def is_missing(text: str) -> bool:
-    """Empty, a word for that, infinite, or a spreadsheet's error such as #DIV/0!."""
+    """Whether the cell is empty, a word such as NA, infinite, or a spreadsheet's error such as #DIV/0!."""
     text = text.strip().casefold()
     return (
         text in MISSING
@@ -73,7 +74,7 @@ def is_missing(text: str) -> bool:
 
 
 def marks_shown(readings: Iterable[Reading]) -> set[str]:
-    """The decimal marks that some cell can only be read with."""
+    """The decimal marks for which there is evidence: some cell is a number with that mark alone."""
     return {
         "." if point is not None else "," for point, comma in readings if (point is None) != (comma is None)
     }

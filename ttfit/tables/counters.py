@@ -8,17 +8,19 @@ from ttfit.tensor.linalg import Array
 
 SAMPLED_ROWS = 5_000
 MOST_TERMS = 200
-# A trend that explains this share of what the other inputs leave is an effect, however they are ordered.
+# A trend that explains this share of the residual variance is a real effect, whatever the order of the rows.
 STRONG_TREND = 0.5
-# Correlations of this many standard errors show that another input follows the count.
+# Another input depends on the row number if their correlation exceeds this many standard errors.
 ORDERED = 3.0
 
 
 def is_counter(column: Array, others: Sequence[Array], target: Array, first: bool, named: bool) -> bool:
     """Whether the column numbers the rows, and the target shows no effect of it.
 
-    Where other inputs change along the count, as in a sorted design or an optimiser's log, the count only
-    stands in for them. `first` says that it is the table's first column.
+    The test regresses both the count and the target on the `others`, and looks for a trend or for serial
+    correlation in the residuals. If other inputs drift from row to row, as in a sorted design or an
+    optimiser's log, a weak effect is credited to them. `first` and `named` say whether the column comes first
+    in the table, and whether it has a name.
     """
     if not others or not is_count(column):
         return False
@@ -31,7 +33,7 @@ def is_counter(column: Array, others: Sequence[Array], target: Array, first: boo
         return False
     rows = np.argsort(column)[:: max(len(column) // SAMPLED_ROWS, 1)]
     terms = np.column_stack([np.ones(len(rows)), *(_terms(other[rows]) for other in others)])[:, :MOST_TERMS]
-    both = np.column_stack([_standard(column[rows]), _standard(target[rows])])
+    both = np.column_stack([_scaled(column[rows]), _scaled(target[rows])])
     coefficients, _, rank, _ = np.linalg.lstsq(terms, both)
     count, rest = (both - terms @ coefficients).T
     degrees = len(rows) - rank - 1
@@ -40,17 +42,17 @@ def is_counter(column: Array, others: Sequence[Array], target: Array, first: boo
     if min(count.std(), rest.std()) < 1e-8:
         return True
     trend = _correlation(count, rest)
-    # With few rows an effect is hard to show, so less is asked of it.
-    doubt = max(5 / len(rows) ** 2, 1e-4)
-    trending = _chance(trend, degrees) < doubt
+    # With few rows the test has little power, so its significance level is relaxed.
+    level = max(5 / len(rows) ** 2, 1e-4)
+    trending = _p_value(trend, degrees) < level
     if trending and trend**2 > STRONG_TREND:
         return False
-    smooth = _chance(max(_correlation(rest[1:], rest[:-1]), 0), degrees) < doubt
+    smooth = _p_value(max(_correlation(rest[1:], rest[:-1]), 0), degrees) < level
     return not (trending or smooth) or any(map(_follows_the_rows, terms.T[1:]))
 
 
 def is_count(column: Array) -> bool:
-    """Different whole numbers, most of them one apart: rows may have been deleted or sorted."""
+    """Whether these are distinct whole numbers, mostly one apart. Rows may have been deleted or sorted."""
     if (
         column.dtype == object
         or len(column) < 3
@@ -63,24 +65,25 @@ def is_count(column: Array) -> bool:
 
 
 def _terms(column: Array) -> Array:
+    """The regressors of one input: its scaled values, or an indicator for each category."""
     if column.dtype == object:
         return column[:, None] == np.array(list(dict.fromkeys(column.tolist()))[:MOST_TERMS], dtype=object)
     missing = np.isnan(column)
-    values = _standard(np.where(missing, 0, column))
+    values = _scaled(np.where(missing, 0, column))
     return np.column_stack([values, missing]) if missing.any() else values
 
 
-def _standard(values: Array) -> Array:
+def _scaled(values: Array) -> Array:
     centred = values - values.mean()
     return centred / max(np.abs(centred).max(), 1e-300)
 
 
 def _correlation(x: Array, y: Array) -> float:
-    x, y = _standard(x), _standard(y)
+    x, y = _scaled(x), _scaled(y)
     return float(x @ y / max(np.linalg.norm(x) * np.linalg.norm(y), 1e-300))
 
 
-def _chance(correlation: float, degrees: int) -> float:
+def _p_value(correlation: float, degrees: int) -> float:
     """The two-sided p-value of a correlation."""
     from scipy.special import betainc
 

@@ -12,14 +12,14 @@ from ttfit.errors import InputError
 from ttfit.tables.column import TEXT, Column
 from ttfit.tensor.threads import parallel_map
 
-# Stands in a row after the last. If it does not come back, a quotation mark swallowed it.
+# A sentinel row of these is appended. If it is missing after parsing, a quotation mark was never closed.
 END = "\0"
 QUOTED = '(?:"[^"]*+")++'
 LONGEST_ROW = 2**23
 
 
 def parsed(text: str, path: Path, separator: str, skipped: int, width: int) -> list[Column]:
-    """A stripped cell in each column for each line below the first `skipped`; empty where a line is short."""
+    """The `width` columns of the lines below the first `skipped`. Short lines are padded with empty cells."""
     body = "".join(text.split("\n", skipped)[skipped:])
     if not body or body.isspace():
         return []
@@ -36,7 +36,7 @@ def parsed(text: str, path: Path, separator: str, skipped: int, width: int) -> l
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(content),
-            # Only on one thread does Arrow know the numbers of rows.
+            # Arrow reports the number of a ragged row only when it reads on one thread.
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=LONGEST_ROW),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
@@ -57,10 +57,11 @@ def parsed(text: str, path: Path, separator: str, skipped: int, width: int) -> l
                 f"{path}, line {skipped + number + 1}: {len(row)} values where {width} are expected"
             )
     waiting = dict(enumerate(table[: len(table) - quoted].columns))
-    del table, content  # so that each column's memory serves the next
+    del table, content  # lets each raw column be freed once it is stripped
     columns = parallel_map(lambda k: Column.stripped(waiting.pop(k)), range(width), len(waiting[0]) > 10_000)
     if not ragged:
         return columns
+    # Put the ragged rows back in their places.
     odd = np.isin(np.arange(len(columns[0]) + len(rows)), list(ragged))
     order = np.argsort(np.argsort(odd, kind="stable"))
     return [

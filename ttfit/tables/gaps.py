@@ -6,18 +6,18 @@ import numpy as np
 
 from ttfit.tensor.linalg import Array
 
-# A column that is empty in this share of the rows, and in this many, is so by design and not by accident.
+# An input that is empty in at least this share of the rows, and this many, is taken to be empty on purpose.
 STATE_SHARE = 0.1
 STATE_ROWS = 4
-# How far beyond the other values a placeholder lies, in multiples of their range: for a row of nines, and
-# for any other number. Fewer different values than this give no range to go by.
+# How far beyond the other values a placeholder must lie, in multiples of their range: NINES_GAP for a number
+# made of nines, and LONE_GAP for any other. The latter also needs LEAST_LEVELS distinct other values.
 NINES_GAP = 3
 LONE_GAP = 100
 LEAST_LEVELS = 10
 
 
 def is_a_state(empty: Array) -> bool:
-    """Whether the rows that a mask marks are modelled as a state of the input, rather than left out."""
+    """Whether so many rows are `empty` that "empty" is modelled as one more value of the input."""
     return bool(empty.sum() >= max(STATE_ROWS, STATE_SHARE * len(empty)))
 
 

@@ -1,4 +1,4 @@
-"""The axes that the columns of a table suggest."""
+"""Inferring an axis from each column of a table or a data frame."""
 
 import warnings
 from collections.abc import Mapping
@@ -17,13 +17,13 @@ from ttfit.tensor.linalg import Array
 # Numbers count as a grid if they take at most this many values, each several times over.
 GRID_LEVELS = 64
 GRID_REPEATS = 4
-# An input that may be empty is a grid, of at most this many of its values.
+# An input that may be empty becomes a grid, with at most this many of its values as nodes.
 EMPTY_LEVELS = 1_000
 KINDS = ("auto", "continuous", "log", "grid", "category")
 
 
 def tabulated(x: Any, axes: AxesLike | None) -> tuple[Domain, Array]:
-    """The domain of a table, and its rows as coordinates. A mapping `axes` may give kinds, or only some."""
+    """A table's axes, and its rows as coordinates. A mapping `axes` gives axes or kinds by name."""
     if axes is not None and not isinstance(axes, Mapping):
         domain = Domain(axes)
         return domain, domain.encode(x)
@@ -76,6 +76,7 @@ def _numbered_columns(x: Any, names: list[str]) -> dict[str, Array]:
 
 
 def split_target(table: Any, target: str) -> tuple[dict[Any, Any], Any]:
+    """The other columns by name, and the column named `target`."""
     keys = list(table.keys()) if hasattr(table, "keys") else []
     if (position := find_name(target, keys)) is None:
         raise InputError(f"no column is named {target!r}; {suggestion(target, map(str, keys))}")
@@ -83,6 +84,7 @@ def split_target(table: Any, target: str) -> tuple[dict[Any, Any], Any]:
 
 
 def inferred_axis(name: str, column: Any, kind: str = "auto") -> Axis:
+    """The axis for a column, of one of the `KINDS`. docs/tables.md gives the rules for "auto"."""
     if kind not in KINDS:
         raise InputError(f"a column cannot be of the kind {kind!r}; {suggestion(kind, KINDS)}")
     values = np.asarray(column)
@@ -116,7 +118,7 @@ def inferred_axis(name: str, column: Any, kind: str = "auto") -> Axis:
 
 
 def _looks_logarithmic(levels: Array) -> bool:
-    """Positive values over more than a decade, which lie clearly more evenly as logarithms."""
+    """Whether the values are positive, span over a decade, and are clearly more even on a log scale."""
     if len(levels) < 3 or levels[0] <= 0 or levels[-1] < 10 * levels[0]:
         return False
 

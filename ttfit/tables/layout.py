@@ -98,12 +98,13 @@ def _tidied(path: Path, cells: Cells) -> Cells:
 
 
 def _usual_width(rows: Sequence[Sequence[str]]) -> int:
+    """The most common number of cells in a row."""
     widths = Counter(len(row) for row in rows if any(map(str.strip, row)) and not row[0].startswith("#"))
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
 def _sampled_rows(text: str, path: Path) -> tuple[str, list[list[str]], list[int]]:
-    """The separator, the first rows, and the number of lines above each row and below the last."""
+    """The separator, the first rows, and the line at which each row starts, from 0, with one for the end."""
     lines = list(islice(io.StringIO(text[:SAMPLED_CHARACTERS]), SAMPLED_LINES))
     if lines and re.fullmatch(r'"?sep=."?\s*', lines[0], re.IGNORECASE):
         lines[0] = "\n"
@@ -141,6 +142,7 @@ def _find_header(rows: list[list[str]], wanted: Sequence[str]) -> tuple[list[str
     if not filled:
         return None, 0
     sizes = {position: sum(map(bool, map(str.strip, rows[position]))) for position in filled}
+    # The last rows are surely data, so they show which columns are numeric and how many cells a row fills.
     late = [rows[position] for position in filled[len(filled) // 2 :][-20:] if len(rows[position]) == width]
     numeric = [
         k
@@ -159,6 +161,7 @@ def _find_header(rows: list[list[str]], wanted: Sequence[str]) -> tuple[list[str
         )
 
     def cleaned(position: int) -> list[str]:
+        """The row without a leading comment sign, as in NumPy's header `# a b c`."""
         row = rows[position]
         return (
             row[1:]

@@ -1,4 +1,4 @@
-"""Which columns of a table are no inputs, judged by their content. A column in doubt is kept."""
+"""Finding the columns of a table that should not be inputs, from their content. A doubtful one is kept."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -17,9 +17,10 @@ LEAST_ROWS = 8
 LEAST_OCCURRENCES = 3
 # Holding out whole batches needs at least so many.
 LEAST_BATCHES = 5
-# A name with more numbers than this attached is a thing with its descriptors, which a category models better.
+# If a label determines more numeric columns than this, they are its descriptors (such as a molecule's), and
+# the label is kept. Fewer are settings of a batch, and they are kept instead.
 MOST_SETTINGS = 3
-# Whole numbers up to fewer than this may well count something real, such as layers.
+# A serial number must have at least this many values. Fewer may well count something real, such as layers.
 LEAST_PLACES = 12
 # Rounding may blur a change of units by at most this share of a column's range.
 MOST_ROUNDING = 0.02
@@ -43,7 +44,7 @@ def select(
     fixed: Collection[int],
     unnamed: Collection[int],
 ) -> Selection:
-    """`columns` hold floats or texts. Those in `fixed` stay, and so does the last one left."""
+    """`columns` hold floats or texts, by position. Those in `fixed` are kept, and at least one always is."""
     selection, kept = Selection(), dict(columns)
     codes = {k: _codes(column) for k, column in columns.items() if _may_be_labels(column)}
 
@@ -59,7 +60,7 @@ def select(
     for k, original in _in_other_units(kept):
         if original in kept:
             leave_out(k, f"it is {names[original]} in other units")
-    # Of equivalent columns, text goes before numbers that merely stand for it.
+    # Of two columns that match one to one, text is kept rather than its numeric code.
     originals: dict[bytes, int] = {}
     for k in sorted(kept.keys() & codes.keys(), key=lambda k: (kept[k].dtype != object, k not in fixed, k)):
         if _repeats(codes[k]) and (original := originals.setdefault(codes[k].tobytes(), k)) != k:
@@ -115,7 +116,7 @@ def _uninformative(column: Array, codes: Array | None) -> str | None:
 
 
 def _may_be_labels(column: Array) -> bool:
-    """Text, or whole numbers that run on from 0 or 1 without a gap."""
+    """Whether the column is text, or whole numbers that cover a range from 0 or 1 without a gap."""
     if column.dtype == object:
         return True
     numbers = column[np.isfinite(column)]
@@ -165,7 +166,7 @@ def _settings_of(k: int, codes: Array, columns: Mapping[int, Array], candidates:
 def _numbered_pair(
     k: int, codes: Mapping[int, Array], columns: Mapping[int, Array]
 ) -> tuple[int, int] | None:
-    """Two category columns that decide the serial number in column k, as they decide a place on a plate."""
+    """Two category columns that determine the serial number in column k, as row and column do a well's."""
     if columns[k].dtype == object or codes[k].max() + 1 < LEAST_PLACES:
         return None
     categories = [other for other, column in columns.items() if column.dtype == object]
@@ -197,6 +198,7 @@ def _in_other_units(columns: Mapping[int, Array]) -> Iterator[tuple[int, int]]:
 
 
 def _linear(x: Array, y: Array) -> bool:
+    """Whether y is a linear function of x, up to the rounding of both."""
     present = np.isfinite(x)
     if not np.array_equal(present, np.isfinite(y)) or present.sum() < LEAST_ROWS:
         return False
@@ -207,6 +209,6 @@ def _linear(x: Array, y: Array) -> bool:
 
 
 def _last_digit(values: Array) -> float:
-    """The worth of the last digit written, in the largest values."""
+    """The place value of the last decimal written, such as 0.01, judged by the largest values."""
     largest = values[np.argsort(np.abs(values))[-20:]]
     return 10.0 ** -max(len(np.format_float_positional(value).partition(".")[2]) for value in largest)

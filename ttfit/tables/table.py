@@ -1,4 +1,4 @@
-"""A table of measurements: its columns as numbers or categories, never guessed where that is ambiguous."""
+"""A table of measurements, with its columns as numbers or categories. An ambiguous cell is an error."""
 
 import math
 import re
@@ -29,7 +29,7 @@ from ttfit.tables.selection import Selection, select
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.threads import parallel_map
 
-AMBIGUOUS = "is ambiguous: say which the decimal mark is, with --decimal . or --decimal ,"
+AMBIGUOUS = "is ambiguous: give the decimal mark with --decimal . or --decimal ,"
 NAMED_LINES = 5
 # Programs write the largest float where they mean infinity.
 INFINITE = 1e300
@@ -83,6 +83,7 @@ class Table:
         raise InputError(f"{self.path} has no column {name!r}; {advice}")
 
     def keep(self, rows: Array) -> None:
+        """Drop all rows but those that a mask marks."""
         self.columns, self._lines = [column[rows] for column in self.columns], self._lines[rows]
         self._typed = self._typed and [numbers[rows] for numbers in self._typed]
 
@@ -102,12 +103,12 @@ class Table:
         return f"{'lines' if len(lines) > 1 else 'line'} {', '.join(map(str, lines[:NAMED_LINES]))}{more}"
 
     def _written(self, k: int) -> Array:
-        """Which cells are text to be read, and not typed as numbers."""
+        """A mask of the cells that must be parsed: all but a workbook's typed numbers."""
         return np.isnan(self._typed[k]) if self._typed else np.full(len(self._lines), True)
 
     @cached_property
     def _marks(self) -> set[str]:
-        """The decimal marks that the table as a whole shows."""
+        """The decimal marks for which a sample of the whole table gives evidence."""
         count = max(20_000 // len(self.columns), 4)
         samples = (column[self._written(k)].sample(count) for k, column in enumerate(self.columns))
         return marks_shown(
@@ -129,7 +130,8 @@ class Table:
         """The column as floats, NaN where missing. Any other text is an error that names its line."""
         written = self._written(k)
         column, values = self.columns[k][written], np.empty(np.count_nonzero(written))
-        # Cells with the table's usual mark are read all at once, unless the others show another.
+        # Plain numbers with the table's usual mark are parsed in bulk, and the other cells one by one. If
+        # those prove that this column uses the other mark, a second pass parses every cell one by one.
         usual = {self._decimal} if self._decimal else self._marks
         mark = "," if usual == {","} else "."
         for simple in (column.matches(SIMPLE[mark]) & (len(usual) < 2), np.zeros(len(column), dtype=bool)):
@@ -161,7 +163,7 @@ class Table:
         return result
 
     def _refuse_thousands(self, k: int, values: Array) -> None:
-        """Where nothing shows the decimal mark, 1.200 is in doubt among semicolons, or beside an 870."""
+        """With no evidence of the decimal mark, 1.200 may be 1200 among semicolons, or beside an 870."""
         pointed = self.columns[k].matches(r".*\..*") & self._written(k) & np.isfinite(values)
         if pointed.any() and all(map(may_be_thousands, self.columns[k][pointed].sample(500).tolist())):
             plain = np.abs(values[~pointed & np.isfinite(values)])
@@ -175,7 +177,7 @@ class Table:
         )
 
     def read(self, categorical: Mapping[int, bool]) -> list[Array]:
-        """These columns, each as texts or as numbers."""
+        """The columns at the positions in `categorical`, as texts where it is true and else as numbers."""
 
         def read_one(k: int) -> Array:
             advice = f"; if it is a category, say --column '{self.names[k]}=category'"
@@ -197,7 +199,7 @@ class Table:
 
 
 def _is_words(text: str) -> bool:
-    """Case tells symbols, units and formulas apart: Co and CO, mPa and MPa, c1ccccc1 and C1CCCCC1."""
+    """Whether letter case may be ignored. In symbols it matters: Co and CO, mPa and MPa, or in SMILES."""
     ordinary = all(
         word.islower() or word.isupper() or word.istitle() for word in re.findall(r"[^\W\d_]+", text)
     )
@@ -206,11 +208,13 @@ def _is_words(text: str) -> bool:
 
 @dataclass(frozen=True)
 class Measurements:
+    """The part of a table that is fitted. `columns` and `kinds` are those of the inputs, by name."""
+
     columns: dict[str, Array]
     kinds: dict[str, str]
     target: str  # several are joined by commas
     values: Any  # (m,), or for several targets a dict of those
-    failed: int  # rows left out for want of a target
+    failed: int  # the number of rows that were left out because they have no target
     notes: list[str]
     groups: Array | None  # equal for rows that were measured together
 
@@ -241,7 +245,7 @@ def measurements(
     outputs = {names[k]: values[present] for k, values in targets.items()}
     first = next(iter(outputs.values()))
     if not present.all():
-        table.notes.append(f"left out for want of {target}: {table.places(~present)}")
+        table.notes.append(f"left out because {target} has no value: {table.places(~present)}")
     table.keep(present)
     kind_of = {table.column(name): kind for name, kind in kinds.items()}
     for name, kind in kinds.items():
@@ -260,13 +264,13 @@ def measurements(
         raise InputError(f"{table.path}: two input columns are named {repeated[0]!r}")
     if not chosen:
         raise InputError(f"{table.path} has no column to use as an input")
-    told = set(kind_of)
-    for k in set(chosen) - {k for k in told if kind_of[k] != "auto"}:
+    declared = set(kind_of)
+    for k in set(chosen) - {k for k in declared if kind_of[k] != "auto"}:
         kind_of[k] = "auto" if table.is_numeric(k) else "category"
     columns = dict(zip(chosen, table.read({k: kind_of[k] == "category" for k in chosen})))
     unnamed = [k for k, name in enumerate(table.header or ()) if not name]
     filled = np.where(np.isfinite(first), first, np.nanmedian(first))
-    selection = Selection() if inputs else select(columns, names, filled, told, unnamed)
+    selection = Selection() if inputs else select(columns, names, filled, declared, unnamed)
     notes = [f"{names[k]} is not an input: {reason}" for k, reason in sorted(selection.reasons.items())]
     columns = {k: column for k, column in columns.items() if k not in selection.reasons}
     if (grouping := selection.batches if grouping is None else grouping) is not None:
@@ -286,7 +290,7 @@ def measurements(
 
 
 def _close_gaps(table: Table, k: int, column: Array, find_placeholder: bool) -> list[str]:
-    """What becomes of the rows without a value. A placeholder in just a few is overwritten with NaN."""
+    """A note on the rows where this input has no value. A rare placeholder is overwritten with NaN."""
     stand_in = placeholder(column) if find_placeholder else None
     if not (empty := empty_cells(column, stand_in)).any():
         return []
