@@ -24,6 +24,7 @@ GROUPS = (
     "simulators",
     "answers",
     "scale",
+    "jobs",
     "control",
 )
 DOCS = Path(__file__).parent.parent / "docs"

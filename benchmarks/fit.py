@@ -97,8 +97,11 @@ def faults(problem: Problem, budget: int, clean: Result) -> Row:
 
 
 def peer_error(problem: Problem, smooth: bool = True) -> float:
-    x = problem.axes.sample(np.random.default_rng(SEEDS[0]), 3_000)
-    return problem.error(gaussian_process(x, problem.noisy(SEEDS[0])(x), problem.points, smooth))
+    errors = []
+    for seed in SEEDS:
+        x = problem.axes.sample(np.random.default_rng(seed), 3_000)
+        errors.append(problem.error(gaussian_process(x, problem.noisy(seed)(x), problem.points, smooth)))
+    return float(np.median(errors))
 
 
 DETAILS = ["held-out / fresh", "covered", "seconds"]

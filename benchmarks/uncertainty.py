@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 
 import ttfit
-from benchmarks.common import Row, gaussian_process
+from benchmarks.common import Row, gaussian_process, span
 from benchmarks.reliability import DRUG_AXES, TRUSS_AXES, drug, four_branch, many_branches, truss
 from ttfit.model.domain import Domain
 from ttfit.model.normal_space import even_normals
@@ -74,7 +74,7 @@ def _misses(ratios: Any) -> str:
     return f"{np.median(misses):.1%}, {misses.max():.1%}"
 
 
-def _row(label: str, truth: float, found: list[Any], peers: list[str], target: str) -> Row:
+def _row(label: str, truth: float, found: list[Any], peers: list[str]) -> Row:
     held = sum(one.low <= truth <= one.high for one in found)
     width = np.median([one.high / max(one.low, 1e-300) for one in found])
     return [
@@ -84,11 +84,10 @@ def _row(label: str, truth: float, found: list[Any], peers: list[str], target: s
         f"{held} of {len(found)}",
         f"{width:.3g}",
         *peers,
-        target,
     ]
 
 
-HEADER = ["", "truth", "ttfit: median, worst miss", "interval holds", "high / low", *PEERS, "target"]
+HEADER = ["", "truth", "ttfit: median, worst error", "interval holds", "high / low", *PEERS]
 
 
 def truss_without_goal() -> list[Row]:
@@ -109,9 +108,8 @@ def truss_without_goal() -> list[Row]:
             _truss_truth(limit),
             [ttfit.probability(fit, above=limit) for fit in fits],
             list(map(_misses, own)),
-            target,
         )
-        for limit, own, target in zip(LIMITS, ratios, ("5%", "10%"))
+        for limit, own in zip(LIMITS, ratios)
     ]
 
 
@@ -122,13 +120,10 @@ def _with_goal(
     limit: float,
     budget: int,
     truth: float,
-    target: str,
     seeds: range = SEEDS,
 ) -> Row:
     fits = (ttfit.fit(function, axes, budget=budget, goal={"above": limit}, seed=seed) for seed in seeds)
-    return _row(
-        f"{label}, {budget:,} runs", truth, [ttfit.probability(fit, above=limit) for fit in fits], [], target
-    )
+    return _row(f"{label}, {budget:,} runs", truth, [ttfit.probability(fit, above=limit) for fit in fits], [])
 
 
 def with_goals() -> list[Row]:
@@ -136,16 +131,16 @@ def with_goals() -> list[Row]:
     return [
         [title for title in HEADER if title not in PEERS],
         *(
-            _with_goal(f"truss, above {limit}", truss, TRUSS_AXES, limit, 100, _truss_truth(limit), "5%")
+            _with_goal(f"truss, above {limit}", truss, TRUSS_AXES, limit, 100, _truss_truth(limit))
             for limit in LIMITS
         ),
-        _with_goal("four branches", four_branch, [stats.norm()] * 2, 0, 200, four, "10%"),
+        _with_goal("four branches", four_branch, [stats.norm()] * 2, 0, 200, four),
     ]
 
 
 def many_inputs() -> list[Row]:
     axes, truth = [stats.norm()] * 20, 1 - stats.norm.cdf(3.5) ** 2
-    row = _with_goal("two branches, 20 inputs", many_branches, axes, 3.5, 1_000, truth, "10%", SEEDS[:2])
+    row = _with_goal("two branches, 20 inputs", many_branches, axes, 3.5, 1_000, truth, SEEDS[:2])
     return [[title for title in HEADER if title not in PEERS], row]
 
 
@@ -197,32 +192,32 @@ def series() -> list[Row]:
                 seconds,
             ]
         )
-    labels = {
-        "error over the deviation: ttfit": "",
-        **{f"the same: {name}": "" for name in PEERS},
-        "ttfit over the better peer": "≤ 0.5",
-        "5–95% band: largest miss over its width": "≤ 0.02",
-        "Sobol indices: largest miss at any time": "≤ 0.02",
-        "held-out error over the true error": "",
-        "share within two error bars": "",
-        "CPU seconds": "≤ 20",
-    }
+    labels = [
+        "error over the standard deviation: ttfit",
+        *(f"the same: {name}" for name in PEERS),
+        "ttfit over the better peer",
+        "5–95% band: largest error over its width",
+        "Sobol indices: largest error at any time",
+        "held-out error over the true error",
+        "share within two error bars",
+        "CPU seconds",
+    ]
     rows = [
-        [label, f"{np.median(column):.2g}", f"{column.min():.2g} to {column.max():.2g}", target]
-        for (label, target), column in zip(labels.items(), np.array(found).T)
+        [label, f"{np.median(column):.2g}", span(column, ".2g")]
+        for label, column in zip(labels, np.array(found).T)
     ]
     short, long = (
         _timed_fit(lambda x, n=n: drug(x, np.linspace(0.5, 24, n)), SEEDS[0])[0] for n in (50, 1_000)
     )
     return [
-        ["", "median", "range", "target"],
+        ["", "median", "range"],
         *rows,
-        ["time of 1,000 outputs over that of 50, one seed", f"{long / short:.2g}", "", "≤ 3"],
+        ["time of 1,000 outputs over that of 50, one seed", f"{long / short:.2g}", ""],
     ]
 
 
 def products() -> list[Row]:
-    rows = [["product of lognormals, 120 runs", "mean", "variance", "Sobol indices", "target"]]
+    rows = [["product of lognormals, 120 runs", "mean", "variance", "Sobol indices"]]
     for count in (4, 8):
         spreads = np.linspace(0.1, 0.5, count)
         truth, parts, misses = stats.lognorm(np.hypot.reduce(spreads)), np.expm1(spreads**2), []
@@ -234,9 +229,8 @@ def products() -> list[Row]:
             misses.append([model.mean() / truth.mean() - 1, model.variance() / truth.var() - 1, indices])
         rows.append(
             [
-                f"{count} inputs: worst miss",
+                f"{count} inputs: worst error",
                 *(f"{miss:.1e}" for miss in np.abs(misses).max(axis=0)),
-                "1e-3, 1e-3, 3e-3",
             ]
         )
     return rows
