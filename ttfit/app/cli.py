@@ -126,7 +126,10 @@ def suggest(
     suggest(Request(table, overrides=overrides or (), table=keys, grid=grid), count, goal)
 
 
-def _table_keys(target: str | None, inputs: str | None, kinds: list[str] | None, *reading: Any) -> dict:
+def _table_keys(
+    target: str | None, inputs: str | None, kinds: list[str] | None, *reading: Any
+) -> dict[str, Any]:
+    """The options for a table by their config keys. `reading` is the sheet, decimal mark and encoding."""
     keys = {"target": target, "inputs": inputs, "columns": pairs("--column", kinds, "batch=category")}
     return keys | dict(zip(("sheet", "decimal", "encoding"), reading))
 

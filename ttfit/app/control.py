@@ -10,10 +10,10 @@ from ttfit.app.command import INTERRUPTED, MISSED, announce, missed_expectations
 from ttfit.app.control_config import control_problem
 from ttfit.app.control_report import control_report, save_figure
 from ttfit.app.document import Document
-from ttfit.app.experiment import Request
 from ttfit.app.ownership import remove_ours, require_replaceable
 from ttfit.app.plots import figure_format
 from ttfit.app.progress import Progress
+from ttfit.app.request import Request
 from ttfit.app.terminal import facts, say
 from ttfit.bellman.feedback import policy_file
 from ttfit.bellman.solution import VALUE_FILE, Iteration, Solution

@@ -61,7 +61,11 @@ def export(path: Path) -> None:
 
 
 def _coordinates(
-    simulators: Array, points: Any, axes: dict[int, list[tuple[str, bool]]], names: list[str], labels: dict
+    simulators: Array,
+    points: Any,
+    axes: dict[int, list[tuple[str, bool]]],
+    names: list[str],
+    labels: dict[float, str],
 ) -> list[Column]:
     """A column for each name, empty in the rows of simulators that have no such axis."""
     matrix, places = np.full((len(points), len(names)), np.nan), {name: k for k, name in enumerate(names)}
