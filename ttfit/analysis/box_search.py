@@ -1,10 +1,13 @@
-"""The least value of a model in a box.
+"""The least value of a model in a box, by a beam search on a fine grid.
 
-On a fine grid, a train's value is (vector of a prefix)·(vector of a suffix), so one matrix product tries
-every pairing of a few hundred of each. Sweeps keep the best prefix for each suffix and for each node,
-which is dynamic programming where variables interact only with neighbours, and a broad search elsewhere.
-The best few grid points are then polished along the continuous axes.
+An entry of a train is the product of a vector for its first indices (a prefix) and one for the rest (a
+suffix). So one matrix product tries every pairing of a few hundred prefixes and suffixes. A sweep keeps the
+best prefix for each suffix and for each node. That is exact dynamic programming if variables interact only
+with their neighbours, and a broad search otherwise. The best few grid points are then refined along the
+continuous axes by L-BFGS-B and Newton steps.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,9 +16,10 @@ from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.threads import chunks, parallel_map
 
-BEAM = 160
+BEAM = 160  # about the number of prefixes that a sweep keeps
 SWEEPS = 4
-POLISHED = 5
+POLISHED = 5  # the number of grid points that are refined
+NEWTON_ITERATIONS = 100  # of MINRES, in one Newton step
 
 
 def lowest_in_box(model: Model, sign: float, low: Array, high: Array) -> Array:
@@ -47,13 +51,17 @@ def _search(cores: list[Array]) -> Array:
         )
     found, lows = [], []
     for sweep in range(SWEEPS):
-        vectors, prefixes = [np.ones((1, 1))], np.zeros((1, 0), dtype=int)
+        vectors, choices = [np.ones((1, 1))], []
         for core, ends in zip(cores, suffixes):
             opened = gauge.from_left(vectors[-1], core).reshape(-1, core.shape[2])
             kept = _promising(opened, ends, core.shape[1])
-            prefixes = np.column_stack([prefixes[kept // core.shape[1]], kept % core.shape[1]])
+            choices.append(np.divmod(kept, core.shape[1]))
             vectors.append(opened[kept])
-        found.append(prefixes[:, ::-1] if sweep % 2 else prefixes)
+        rows, backwards = np.arange(len(vectors[-1])), []
+        for parents, nodes in choices[::-1]:
+            backwards.append(nodes[rows])
+            rows = parents[rows]
+        found.append(np.transpose(backwards if sweep % 2 else backwards[::-1]))
         lows.append(vectors[-1][:, 0])
         cores, suffixes = gauge.mirrored(cores), vectors[-2::-1]
     ranked = np.vstack(found)[np.argsort(np.concatenate(lows))]
@@ -72,7 +80,7 @@ def _promising(prefixes: Array, suffixes: Array, nodes: int) -> Array:
         best = values.argmin(axis=1)
         return values.min(axis=0), best + part.start, values[np.arange(len(best)), best]
 
-    # In runs that stay in cache.
+    # In batches that stay in cache.
     by_prefix, rows, by_suffix = zip(*parallel_map(tried, chunks(len(prefixes), 512), len(prefixes) > 20_000))
     lowest = np.concatenate(by_prefix)
     winners = np.take_along_axis(np.array(rows), np.argmin(by_suffix, axis=0)[None], 0)
@@ -105,15 +113,28 @@ def _polished(model: Model, factor: float, start: Array, low: Array, high: Array
     shares = descend(
         objective, shares, jac=True, method="L-BFGS-B", bounds=[(0, 1)] * len(free), options=options
     ).x
-    # Near the bottom, values drown in rounding long before slopes do; Newton steps use only slopes.
+    # Near a minimum, rounding errors hide changes of the value long before those of the gradient.
+    # So Newton steps, which use only gradients, gain further digits.
     for _ in range(3):
-        inner = np.flatnonzero((shares > 1e-5) & (shares < 1 - 1e-5))
-        nudges = 1e-6 * np.eye(len(free))[inner]
-        hessian = (slopes(shares + nudges) - slopes(shares - nudges))[:, inner] / 2e-6
         value, slope = objective(shares)
-        trial = shares.copy()
-        trial[inner] = np.clip(shares[inner] - np.linalg.lstsq(hessian, slope[inner], rcond=1e-9)[0], 0, 1)
+        trial = np.clip(shares + _newton_step(slopes, shares, slope), 0, 1)
         if objective(trial)[0] > value + 1e-13 * (1 + abs(value)):
             break
         shares = trial
     return points(shares[None])[0]
+
+
+def _newton_step(slopes: Callable[[Array], Array], shares: Array, slope: Array) -> Array:
+    """The step in the variables that are not at a bound. Hessian products are central differences."""
+    from scipy.sparse.linalg import LinearOperator, minres
+
+    inner = (shares > 1e-5) & (shares < 1 - 1e-5)
+
+    def hessian_times(direction: Array) -> Array:
+        length = 1e-6 / (np.abs(direction).max() or 1.0)
+        above, below = slopes(shares + np.outer([length, -length], direction * inner))
+        return inner * (above - below) / (2 * length)
+
+    hessian = LinearOperator((len(shares),) * 2, hessian_times, dtype=float)
+    size = np.abs(slope * inner).max() or 1.0  # MINRES has absolute tolerances too
+    return -size * minres(hessian, slope * inner / size, maxiter=NEWTON_ITERATIONS)[0]

@@ -19,14 +19,23 @@ from ttfit.model.model import Model
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.threads import serial_blas
 
-# So many points are tried at first, and the best few of them evolve for so many generations.
+# Differential evolution starts from the best POPULATION of CANDIDATES random points.
 CANDIDATES, POPULATION, GENERATIONS = 20_000, 60, 300
+# In many variables there are fewer candidates, so that they have at most this many coordinates.
+MOST_COORDINATES = 4_000_000
 
 
 class Extreme(tuple[Array, float]):
-    """The pair (x, value), with the value's standard error `std`, which is None for a model without any.
+    """A minimum or maximum. It unpacks as the pair (x, value).
 
-    x is (d,), in the caller's order, and of objects if some axis has categories.
+    Attributes
+    ----------
+    x : ndarray of shape (d,)
+        The point, in the order of the model's axes. Its dtype is object if some axis has categories.
+    value : float
+        The value of the model there.
+    std : float or None
+        The standard error of that value, or None for a model without error bars.
     """
 
     x = property(lambda self: self[0])
@@ -51,11 +60,34 @@ def minimize(
     bounds: Mapping[str, Sequence[float]] | None = None,
     subject_to: Sequence[Callable[[Array], Any]] = (),
 ) -> Extreme:
-    """The least value of the model where it is not `outside`. The search is global, though it proves nothing.
+    """Find the global minimum of a model, among the points that are not `outside`.
 
-    `fixed` maps names of variables to values, and `bounds` to pairs (low, high). Each function in
-    `subject_to`, which may be a model, takes points (m, d) and returns values (m,) that must be at least
-    zero. Listed values and integers stay so.
+    A beam search on a fine grid is refined by gradient steps. If its result breaks a condition, differential
+    evolution takes over. The search is deterministic, and cannot prove that the minimum is global. Integer
+    and listed variables keep to their values, and an input with a distribution stays between its 0.001 and
+    0.999 quantiles unless `bounds` or `fixed` says otherwise.
+
+    Parameters
+    ----------
+    model : Model, Fit or path
+        The model of one output.
+    fixed : dict, optional
+        Values of variables to hold fixed, by name.
+    bounds : dict, optional
+        Narrower intervals (low, high) for numeric variables, by name.
+    subject_to : sequence of callable, optional
+        Constraints. Each takes points (m, d) and returns values (m,) that must be at least zero. A model
+        is such a function.
+
+    Returns
+    -------
+    Extreme
+        The point `x`, the `value` and its standard error `std`.
+
+    Raises
+    ------
+    InputError
+        If no point that meets the conditions is found.
     """
     return _Search(Region(as_model(model), fixed, bounds, subject_to), 1.0).run()
 
@@ -67,12 +99,14 @@ def maximize(
     bounds: Mapping[str, Sequence[float]] | None = None,
     subject_to: Sequence[Callable[[Array], Any]] = (),
 ) -> Extreme:
-    """The greatest value, under the same conditions as `minimize`."""
+    """Find the global maximum of a model. The parameters and the result are those of `minimize`."""
     return _Search(Region(as_model(model), fixed, bounds, subject_to), -1.0).run()
 
 
 @dataclass
 class _Search:
+    """The search for the least value of sign × model in a region."""
+
     region: Region
     sign: float
 
@@ -80,15 +114,16 @@ class _Search:
     def run(self) -> Extreme:
         region, model, rng = self.region, self.region.model, np.random.default_rng(0)
         rows = model.support.rows if model.support else None
-        measured = [] if rows is None else [rows.coordinates, rows.between(rng, CANDIDATES)]
+        count = min(CANDIDATES, MOST_COORDINATES // len(model.axes))
+        measured = [] if rows is None else [rows.coordinates, rows.between(rng, count)]
         if rows and rows.dependent:
             return self._best(region.confined(np.vstack(measured)))
         free = lowest_in_box(model, self.sign, region.low, region.high)
         if not region.violation(free[None])[0]:
             return Extreme.at(model, free)
-        points = region.confined(np.vstack([free, region.sample(rng, CANDIDATES), *measured]))
+        points = region.confined(np.vstack([free, region.sample(rng, count), *measured]))
         points = self._evolved(points[self._ranking(points)[:POPULATION]], rng)
-        return self._best(np.vstack([points, self._slid(points[self._ranking(points)[0]])]))
+        return self._best(np.vstack([points, self._along_constraints(points[self._ranking(points)[0]])]))
 
     def _costs(self, points: Array) -> tuple[Array, Array]:
         return self.sign * self.region.model.evaluate(points), self.region.violation(points)
@@ -104,7 +139,7 @@ class _Search:
         return Extreme.at(self.region.model, best)
 
     def _evolved(self, points: Array, rng: np.random.Generator) -> Array:
-        """A point gives way to its trial if that breaks the conditions less, or else is lower."""
+        """Differential evolution. A trial replaces its point if it violates less, or as much and is lower."""
         values, violations = self._costs(points)
         for _ in range(GENERATIONS):
             leaders = points[
@@ -118,8 +153,8 @@ class _Search:
             violations[better] = new_violations[better]
         return points
 
-    def _slid(self, start: Array) -> Array:
-        """Points on the way to the optimum along the constraints, by sequential quadratic programming."""
+    def _along_constraints(self, start: Array) -> Array:
+        """The local optimum that SLSQP finds from `start`, and points on the line back to `start`."""
         from scipy.optimize import minimize as descend
 
         region, model = self.region, self.region.model
@@ -133,9 +168,11 @@ class _Search:
             return region.confined(result[None])
 
         scale = self.sign * (model.rms(about=model.mean()) or 1.0)
+        widths = (region.high - region.low)[free]
         end = descend(
             lambda shares: model.evaluate(point(shares))[0] / scale,
-            ((start - region.low)[free] / (region.high - region.low)[free]),
+            (start - region.low)[free] / widths,
+            jac=lambda shares: model.evaluate(point(shares), gradient=True)[0, free] * widths / scale,
             method="SLSQP",
             bounds=[(0, 1)] * len(free),
             constraints={"type": "ineq", "fun": lambda shares: region.margins(point(shares))[:, 0]},

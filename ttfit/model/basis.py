@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import legendre
 
+from ttfit import limits
 from ttfit.errors import InputError
 from ttfit.model.axis import Axis
 from ttfit.model.pieces import Pieces, legendre_on_pieces
@@ -118,7 +119,7 @@ def quadrature(axis: Axis, breaks: Array, degree: int) -> tuple[Array, Array]:
     return axis.to_unit(axis.nodes), np.full(len(axis.nodes), 1 / len(axis.nodes))
 
 
-@lru_cache(maxsize=1_024)
+@lru_cache(maxsize=4 * limits.VARIABLES)
 def _distribution_rule(axis: Axis, breaks: tuple[float, ...], count: int) -> tuple[Array, Array]:
     """Gauss's rule on each piece, by the Lanczos process on a fine rule in normal scores."""
     from scipy.linalg import eigh_tridiagonal

@@ -8,7 +8,7 @@ import numpy as np
 
 from ttfit.errors import InputError, suggestion
 from ttfit.model.domain import AxesLike, Domain
-from ttfit.model.names import find_name
+from ttfit.model.names import NameIndex
 from ttfit.tensor.linalg import Array
 
 
@@ -48,9 +48,9 @@ def _matrix(given: Any, names: Sequence[str]) -> Array:
 
 
 def _from_pairs(pairs: list[tuple[str, str, float]], names: Sequence[str]) -> Array:
-    matrix = np.eye(len(names))
+    matrix, index = np.eye(len(names)), NameIndex(names)
     for *pair, coefficient in pairs:
-        first, second = places = [find_name(name, names) for name in pair]
+        first, second = places = [index.find(name) for name in pair]
         if None in places:
             unknown = pair[places.index(None)]
             raise InputError(f"no axis is named {unknown!r}; {suggestion(unknown, names)}", "correlation")

@@ -138,12 +138,15 @@ class Domain(tuple[Axis, ...]):
     def snapped(self, coordinates: Array) -> Array:
         """The nearest points in the box that lie on the nodes of every axis that has any."""
         points = np.clip(coordinates, *self._bounds)
-        for k, axis in enumerate(self):
-            if not axis.continuous:
-                points[:, k] = axis.nodes[
-                    np.searchsorted((axis.nodes[1:] + axis.nodes[:-1]) / 2, points[:, k])
-                ]
+        for k, midpoints in self._midpoints.items():
+            points[:, k] = self[k].nodes[np.searchsorted(midpoints, points[:, k])]
         return points
+
+    @cached_property
+    def _midpoints(self) -> dict[int, Array]:
+        return {
+            k: (axis.nodes[1:] + axis.nodes[:-1]) / 2 for k, axis in enumerate(self) if not axis.continuous
+        }
 
     def units(self, coordinates: Array) -> Array:
         """The unit coordinates of points (m, d), as (d, m)."""

@@ -10,6 +10,7 @@ from ttfit.errors import InputError
 from ttfit.model.basis import Basis, Nodal, gauss_points, quadrature
 from ttfit.model.domain import AxesLike, Domain
 from ttfit.model.pieces import Chain, Pieces
+from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import TensorTrain
 
@@ -110,3 +111,21 @@ class FunctionalTrain:
         """Add the cores to a model file's `arrays` as prefix_0, prefix_1, ..., and return their metadata."""
         arrays.update({f"{prefix}_{k}": core for k, core in enumerate(self.train.cores)})
         return {"order": self.order, "bases": [basis.as_dict() for basis in self.bases]}
+
+
+def centred(values: Sequence[Array], weights: Sequence[Array]) -> tuple[Array, Array, list[Array]]:
+    """Split c functions into their means and orthonormal deviations from them.
+
+    `values` are cores at quadrature points, of which the first has the shape (c, n, r). Returns the means
+    (c,), a matrix (c, r₀), and right-orthogonal cores that include the square roots of the weights. The
+    matrix times the product of those cores is the weighted deviation of each function from its mean.
+    """
+    count, means = len(values[0]), np.ones(1)
+    for core, own in zip(values[::-1], weights[::-1]):
+        means = own @ core @ means
+    functions = TensorTrain([np.eye(count)[None], *values])
+    constants = TensorTrain([means[None, :, None], *(np.ones((1, len(own), 1)) for own in weights)])
+    # Subtracting first, and rounding, keeps a variance from being a small difference of large sums.
+    deviations = (functions - constants).weighted([np.ones(count), *weights]).round()
+    first, *cores = gauge.centred_first(deviations.cores)
+    return means, first[0], cores

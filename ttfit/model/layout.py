@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ Results = Mapping[str, Array]
 
 
 class Output(NamedTuple):
+    """One named result of a function: a number or a vector, real or complex."""
+
     name: str
     length: int | None  # None for a number
     complex: bool  # its real parts then come first, and its imaginary parts after them
@@ -24,6 +27,7 @@ class Output(NamedTuple):
 
     @property
     def width(self) -> int:
+        """How many real numbers it has."""
         return (self.length or 1) * (1 + self.complex)
 
     @property
@@ -35,6 +39,8 @@ class Output(NamedTuple):
 
 
 class Layout(tuple[Output, ...]):
+    """The outputs of a function, in the order in which their real numbers stand in a row."""
+
     @classmethod
     def of(cls, rows: Sequence[Results | None]) -> "Layout":
         """Each output gets the shape that it most often has where it did not fail."""
@@ -48,16 +54,17 @@ class Layout(tuple[Output, ...]):
         limits.whole_number("the number of outputs", layout.width, 1, limits.OUTPUTS)
         return layout
 
-    @property
+    @cached_property
     def width(self) -> int:
         return sum(output.width for output in self)
 
-    @property
+    @cached_property
     def places(self) -> list[slice]:
+        """The columns of each output."""
         ends = np.cumsum([output.width for output in self]).tolist()
         return [slice(end - output.width, end) for output, end in zip(self, ends)]
 
-    @property
+    @cached_property
     def labels(self) -> list[str]:
         return [label for output in self for label in output.labels]
 
@@ -65,21 +72,26 @@ class Layout(tuple[Output, ...]):
         """The rows as (m, width). An output that is missing, or has another length, is NaN."""
         matrix = np.full((len(rows), self.width), np.nan)
         for output, place in zip(self, self.places):
-            for row, results in zip(matrix, rows):
-                value = results.get(output.name) if results else None
-                if value is not None and value.shape == output.shape:
-                    value = np.where(np.isfinite(value), value, complex(np.nan, np.nan))
-                    row[place] = np.r_[value.real, value.imag] if output.complex else value.real
+            name, shape = output.name, output.shape
+            given = {
+                k: row[name] for k, row in enumerate(rows) if row and name in row and row[name].shape == shape
+            }
+            values = np.array(list(given.values())).reshape(len(given), output.length or 1)
+            parts = [values.real, values.imag] if output.complex else [values.real]
+            matrix[list(given), place] = np.hstack(
+                [np.where(np.isfinite(values), part, np.nan) for part in parts]
+            )
         return matrix
 
     def formed(self, numbers: Any, pair: Any = None, axis: int = 0) -> Any:
-        """The function's own form of `numbers`, whose `axis` runs over the real outputs.
+        """Arrange `numbers`, whose `axis` runs over the real outputs, as the function returns its outputs.
 
-        `pair` makes one result of those for a real and an imaginary part; by default, a complex one.
+        That is an array, or a dict by name. `pair` combines the results for a real and an imaginary part.
+        By default they become one complex number.
         """
-        results = {}
+        results, by_output = {}, np.moveaxis(np.asarray(numbers), axis, 0)
         for output, place in zip(self, self.places):
-            part = np.moveaxis(np.asarray(numbers), axis, 0)[place]
+            part = by_output[place]
             if output.complex:
                 real, imaginary = np.split(part, 2)
                 part = pair(real, imaginary) if pair else real + 1j * imaginary

@@ -1,7 +1,7 @@
 """The inputs as functions of independent standard normal variables, in which rare events are sought."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,20 +9,24 @@ import numpy as np
 from ttfit.errors import InputError
 from ttfit.model.axis import Axis
 from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import chunks
 
-# Each level of subset simulation keeps one point in so many, and grows a chain of this length from it.
+# Each level of subset simulation keeps one point in CHAIN, and grows a Markov chain of that length from it.
 CHAIN = 10
 # The share of accepted moves that mixes such chains best (Papaioannou, Betz, Zwirglmaier and Straub, 2015).
 ACCEPTED = 0.44
+# A batch of points has at most this many coordinates.
+BATCH_NUMBERS = 2**23
 
 
 def copula_factor(axes: Sequence[Axis], names: Sequence[str]) -> Array | None:
     """The Cholesky factor of the correlation of normal scores; None for independent inputs."""
+    positions = {name: k for k, name in enumerate(names)}
     pairs = [
-        (k, names.index(name), coefficient)
+        (k, positions[name], coefficient)
         for k, axis in enumerate(axes)
         for name, coefficient in axis.correlation or ()
-        if name in names  # a slice of a model keeps only some variables
+        if name in positions  # a slice of a model keeps only some variables
     ]
     if not pairs:
         return None
@@ -44,11 +48,18 @@ def copula_factor(axes: Sequence[Axis], names: Sequence[str]) -> Array | None:
 
 def even_normals(count: int, dimensions: int) -> Array:
     """A fixed, scrambled Sobol' sequence of standard normal points (count, dimensions)."""
+    return np.vstack(list(even_normal_batches(count, dimensions)))
+
+
+def even_normal_batches(count: int, dimensions: int) -> Iterator[Array]:
+    """The rows of `even_normals` in batches, which bounds the memory in many dimensions."""
     from scipy.special import ndtri
     from scipy.stats import qmc
 
-    # Half a step keeps the shares away from zero.
-    return ndtri(qmc.Sobol(dimensions, seed=0).random(count) + 2.0**-31)
+    sequence = qmc.Sobol(dimensions, seed=0)
+    for part in chunks(count, 2 ** (BATCH_NUMBERS // dimensions).bit_length() // 2):
+        # Adding half a step of the sequence keeps the shares above zero.
+        yield ndtri(sequence.random(part.stop - part.start) + 2.0**-31)
 
 
 class Tail(NamedTuple):
@@ -66,9 +77,10 @@ def subset_simulation(
     threshold: float = math.inf,
     least: float = 1e-10,
 ) -> Tail:
-    """Move standard normal points (m, d) up the score, until a tenth of them pass `threshold` (Au and Beck).
+    """Subset simulation (Au and Beck, 2001), from standard normal points `start` (m, d).
 
-    It ends early before the points' probability would fall below `least`, or where the score is flat.
+    Level by level, the points move to higher scores, until a tenth of them exceed `threshold`. It ends early
+    if the probability of the next level would be below `least`, or if the score is flat.
     """
     points, scores, probability, step = start, score(start), 1.0, 0.6
     while True:
@@ -80,7 +92,7 @@ def subset_simulation(
         seeds = np.resize(above, len(start) // CHAIN)
         chains, values = [points[seeds]], [scores[seeds]]
         for _ in range(CHAIN):
-            # This move leaves the standard normal distribution as it is, so only the level can refuse it.
+            # This move leaves the standard normal distribution as it is, so only the level can reject it.
             moved = math.sqrt(1 - step**2) * chains[-1] + step * rng.normal(size=chains[-1].shape)
             accepted = (new := score(moved)) > level
             chains.append(np.where(accepted[:, None], moved, chains[-1]))

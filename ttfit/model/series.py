@@ -1,6 +1,6 @@
 """Many outputs in one train, whose first core runs over the outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,8 +11,9 @@ from ttfit.model import algebra
 from ttfit.model.axis import Axis
 from ttfit.model.basis import Nodal
 from ttfit.model.domain import Domain
+from ttfit.model.functional import centred
 from ttfit.model.model import Model
-from ttfit.model.pieces import Chain
+from ttfit.model.pieces import Chain, Pieces
 from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array, qr
 from ttfit.tensor.train import TensorTrain
@@ -20,18 +21,19 @@ from ttfit.tensor.train import TensorTrain
 
 @dataclass(frozen=True)
 class Series:
-    """`joint` has the output's number as a first variable.
+    """The entries of one long output. The first variable of the model `joint` is the number of the entry.
 
-    The error bars of output j are those of `typical` times `factors[j]`, which is NaN if it has no model.
+    The standard errors of entry j are those of the model `typical` times `factors[j]`. That factor is NaN
+    for an entry that has no model.
     """
 
     joint: Model
     typical: Model
     factors: Array
 
-    @property
+    @cached_property
     def loadings(self) -> Array:
-        """The first core, as (outputs, r)."""
+        """The first core, as (entries, r). Entry j is loadings[j] @ features."""
         return self.joint.train.cores[0][0] + np.where(np.isnan(self.factors), np.nan, 0.0)[:, None]
 
     def features(self, coordinates: Array, clip: bool = True) -> Array:
@@ -43,11 +45,13 @@ class Series:
         return self._chain.in_batches(products, coordinates, clip)
 
     @cached_property
+    def _pieces(self) -> list[Pieces]:
+        return [basis.pieces(core) for basis, core in zip(self.joint.bases[1:], self.joint.train.cores[1:])]
+
+    @cached_property
     def _chain(self) -> Chain:
         """The cores of the inputs, from the last to the first."""
-        pairs = zip(self.joint.bases[:0:-1], self.joint.train.cores[:0:-1])
-        cores = [basis.pieces(core).mirrored for basis, core in pairs]
-        return Chain(cores, [k - 1 for k in self.joint.order[:0:-1]])
+        return Chain([core.mirrored for core in self._pieces[::-1]], [k - 1 for k in self.joint.order[:0:-1]])
 
     def store(self, prefix: str, arrays: dict[str, Array]) -> dict[str, Any]:
         """Add the arrays to those of a model file, under names with this prefix. Return the metadata."""
@@ -55,34 +59,51 @@ class Series:
         return {key: getattr(self, key).store(f"{prefix}{key}_", arrays) for key in ("joint", "typical")}
 
     def evaluate(self, coordinates: Array, *, clip: bool = True) -> Array:
-        """As (m, outputs)."""
+        """The values (m, entries) at encoded points."""
         return (self.loadings @ self.features(coordinates, clip)).T
 
     def error_bars(self, coordinates: Array, *, clip: bool = True) -> Array:
         return np.outer(self.typical.error_bars(coordinates, clip=clip), self.factors)
 
+    def centred(self) -> tuple[Array, Array, list[Array], list[Array]]:
+        """`functional.centred` for the entries, followed by the quadrature weights."""
+        points, weights = zip(*self.combination(np.zeros(self.joint.ranks[1])).rules())
+        means, first, cores = centred(list(map(Pieces.at, self._pieces, points)), weights)
+        return self.loadings @ means, self.loadings @ first, cores, list(weights)
+
     def moments(self) -> Array:
-        """Means and variances (outputs, 2). An average over points needs them only once."""
+        """The mean and the variance of each entry, as (entries, 2)."""
         if (points := self.typical.population) is None:
-            models = map(self.output, range(len(self.factors)))
-            return np.array([(one.mean(), one.variance()) if one else (np.nan, np.nan) for one in models])
-        sample, loadings = self.features(points), self.loadings
-        centre = sample.mean(axis=1)
-        root = qr(sample.T - centre)[1]
-        return np.c_[loadings @ centre, np.sum((loadings @ root.T) ** 2, axis=1) / len(points)]
+            means, deviations = self.centred()[:2]
+        else:
+            sample = self.features(points)
+            centre = sample.mean(axis=1)
+            means = self.loadings @ centre
+            deviations = self.loadings @ qr(sample.T - centre)[1].T / len(points) ** 0.5
+        return np.c_[means, np.sum(deviations**2, axis=1)]
+
+    def linear(self, answer: Callable[[Model], Any]) -> Array:
+        """`answer` for each entry, from its results for the r features. It must be linear in the model."""
+        answers = [answer(self.combination(row)) for row in np.eye(self.joint.ranks[1])]
+        return np.tensordot(self.loadings, np.array(answers), 1)
+
+    def combination(self, weights: Array) -> Model:
+        """The model of weights @ features, without error bars."""
+        _, second, *rest = self.joint.train.cores
+        train = TensorTrain([gauge.from_left(weights[None], second), *rest])
+        return Model(
+            train, self.typical.axes, self.joint.bases[1:], order=[k - 1 for k in self.joint.order[1:]]
+        )
 
     def output(self, j: int) -> Model | None:
+        """The model of entry j, if it has one."""
         if np.isnan(factor := float(self.factors[j])):
             return None
-        first, second, *rest = self.joint.train.cores
         log_std, support = self.typical.log_std, self.typical.support
-        return Model(
-            TensorTrain([gauge.from_left(first[:, j], second), *rest]),
-            self.typical.axes,
-            self.joint.bases[1:],
-            order=[k - 1 for k in self.joint.order[1:]],
-            log_std=None if log_std is None else log_std + float(np.log(max(factor, 1e-300))),
-            support=support and replace(support, spread=support.spread * factor),
+        return self.combination(self.loadings[j]).annotated(
+            None if log_std is None else log_std + float(np.log(max(factor, 1e-300))),
+            {},
+            support and replace(support, spread=support.spread * factor),
         )
 
 
