@@ -75,7 +75,7 @@ def test_the_regulators_trains_agree_with_its_matrices(horizon, tmp_path):
 
 def test_the_interpolation_error_of_a_quadratic_is_known():
     rng, nodes = np.random.default_rng(0), [np.linspace(-1, 1, 9) ** 3, np.linspace(-1, 1, 7)]
-    own, x = grid.Grid(None, nodes), rng.uniform(-0.4, 0.4, (50, 2))
+    own, x = grid.StateGrid(None, nodes), rng.uniform(-0.4, 0.4, (50, 2))
 
     def quadratic(x):
         return (x[..., 0] + 2 * x[..., 1]) ** 2
@@ -308,3 +308,9 @@ def test_a_config_error_names_its_line(command, write):
     for line, message in (("discont: 0.9", "did you mean 'discount'"), ("target: [7]", "within the states")):
         said = command("control", write("bad.yaml", CONFIG % (1, 1) + line), status=2).stderr
         assert message in said and "line 5" in said
+
+
+def test_a_smooth_plant_of_four_states_needs_no_grid():
+    problem, value = plants.built_backwards(4)
+    solution, x = ttfit.control(**problem), plants.uniform(problem, 300)
+    assert relative(solution.value(x), value(x)) < 0.01 and solution.evaluations < 10**6

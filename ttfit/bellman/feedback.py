@@ -163,7 +163,10 @@ class Policy(_StateFunction):
 
     def at(self, x: Array, t: Any = 0) -> Array:
         """As a call, for an array (m, d) of floats that is not checked."""
-        u = self._outputs(x, t)
+        return self.allowed(self._outputs(x, t))
+
+    def allowed(self, u: Array) -> Array:
+        """The allowed controls that are nearest to u (m, c)."""
         return (
             self.controls.snapped(u) if self._discrete else np.minimum(np.maximum(u, self._low), self._high)
         )

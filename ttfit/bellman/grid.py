@@ -12,24 +12,18 @@ values and controls are then compressed to trains by TT-SVD.
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, reduce
 
 import numpy as np
 from scipy.ndimage import map_coordinates
 
 from ttfit.bellman.backup import MOST_LEVELS, levels_of
-from ttfit.bellman.feedback import Candidate, Policy, Value, model_axes
+from ttfit.bellman.feedback import Candidate, Policy, Value
 from ttfit.bellman.plant import Plant
-from ttfit.bellman.quadratic import time_basis
 from ttfit.bellman.regulator import Regulator
 from ttfit.bellman.simulation import NEAR, trajectory
-from ttfit.model.basis import Polynomials
-from ttfit.model.model import Model
-from ttfit.tensor.dense import tt_svd
+from ttfit.bellman.state_grid import StateGrid
 from ttfit.tensor.linalg import Array, deviation, rms
 from ttfit.tensor.threads import chunks
-from ttfit.tensor.train import TensorTrain
 
 # For each number of states, the nodes along an axis of the finest grid.
 FINEST = {1: 1_025, 2: 401, 3: 65, 4: 25}
@@ -47,89 +41,6 @@ MOST_POLICIES = 60
 SIMULATED_STEPS = 12
 # The error allowed in iteration and in compression, relative to the values' standard deviation.
 ACCURACY = 1e-3
-# This bounds the time of a call of the policy.
-MOST_RANK = 200
-
-
-@dataclass(frozen=True, eq=False)
-class Grid:
-    plant: Plant
-    nodes: list[Array]
-
-    @cached_property
-    def shape(self) -> Array:
-        return np.array([len(nodes) for nodes in self.nodes])
-
-    @cached_property
-    def points(self) -> Array:
-        return np.stack(np.meshgrid(*self.nodes, indexing="ij"), axis=-1).reshape(-1, len(self.nodes))
-
-    def places(self, x: Array) -> Array:
-        """The positions (m, d) of states as fractional indices, clipped to the grid."""
-        columns = [np.interp(column, nodes, np.arange(len(nodes))) for column, nodes in zip(x.T, self.nodes)]
-        return np.column_stack(columns)
-
-    def interpolation_error(self, values: Array, places: Array) -> Array:
-        """About how far the linear interpolant of `values` (nodes,) lies above the function at `places`.
-
-        Along one axis that is (x − a)(b − x)·V″/2 in the cell [a, b]. V″ is the lesser of the second
-        differences at a and b, or zero if their signs differ (the minmod limiter), so kinks cause no
-        overshoot.
-        """
-        table, nearest, total = values.reshape(self.shape), places.round().astype(int), np.zeros(len(places))
-        for k, nodes in enumerate(self.nodes):
-            widths, cell = np.diff(nodes), np.minimum(places[:, k].astype(int), len(nodes) - 2)
-            slopes = np.diff(np.moveaxis(table, k, -1)) / widths
-            halves = np.diff(slopes) / (widths[1:] + widths[:-1])
-            halves = np.pad(halves, [(0, 0)] * (table.ndim - 1) + [(1, 1)])
-            others = np.delete(nearest, k, axis=1).T
-            low, high = halves[*others, cell], halves[*others, cell + 1]
-            limited = np.clip(low, np.minimum(high, 0), np.maximum(high, 0))
-            share = places[:, k] - cell
-            total += share * (1 - share) * widths[cell] ** 2 * limited
-        return total
-
-    @cached_property
-    def inside(self) -> Array:
-        """The nodes that lie in the box."""
-        return np.flatnonzero(self.plant.states.outside(self.points).sum(axis=1) == 0)
-
-    def sweep(
-        self,
-        places: Array,
-        costs: Array,
-        source: Array,
-        values: Array,
-        choices: Array,
-        backwards: bool = False,
-        steps: int = 1,
-    ) -> float:
-        """Apply Bellman's operator to `source`, into `values` and `choices`. Returns the mean change."""
-        from ttfit.bellman.kernels import grid_sweep
-
-        weights = self.plant.discount**steps * self.plant.disturbances.weights
-        return grid_sweep(places, costs, weights, self.shape, source, values, choices, backwards)
-
-    def model(self, table: Array, weights: list[Array], rtol: float, stepped: bool = False) -> Model:
-        """The table (steps, nodes) as a train: linear between nodes, or if `stepped`, the nearest node's.
-
-        The error of compression at a node counts by the product of its `weights` along the axes.
-        """
-        plant, d = self.plant, len(self.nodes)
-        axes = model_axes(plant.states, np.array([nodes[[0, -1]] for nodes in self.nodes]).T, plant.horizon)
-        dense = table.reshape((plant.horizon, *self.shape) if plant.horizon else tuple(self.shape))
-        atol = rtol * deviation(table[:, self.inside]) * math.sqrt(table.size)
-        train = tt_svd(dense * reduce(np.multiply.outer, weights), atol=atol, ranks=MOST_RANK)
-        bases, cores = [time_basis(plant.horizon)] if plant.horizon else [], train.cores
-        for axis, nodes, weight in zip(axes, self.nodes, weights):
-            unit = axis.to_unit(nodes)
-            core = cores[len(bases)] = cores[len(bases)] / weight[:, None]
-            if not stepped:
-                lines = np.stack([core[:, 1:] + core[:, :-1], core[:, 1:] - core[:, :-1]], axis=2) / 2
-                cores[len(bases)] = lines.reshape(len(core), -1, core.shape[2])
-            knots = (unit[1:] + unit[:-1]) / 2 if stepped else unit[1:-1]
-            bases.append(Polynomials(0 if stepped else 1, tuple(knots.tolist())))
-        return Model(TensorTrain(cores), axes, bases, order=[d] * bool(plant.horizon) + list(range(d)))
 
 
 def _levels(plant: Plant) -> list[Array]:
@@ -156,13 +67,13 @@ def grid_candidates(
 ) -> Iterator[Candidate]:
     plant, candidate = regulator.plant, regulator.candidate()
     for level, size in enumerate(sizes(plant, allowance())):
-        grid = Grid(plant, _nodes(regulator, candidate.policy, size, rng))
-        actions = _actions(regulator, candidate.policy, grid.points, level)
+        grid = StateGrid(plant, _nodes(regulator, candidate.policy, size, rng))
+        actions = _actions(regulator, candidate.policy, grid, level)
         places, costs = _transitions(grid, actions)
         if plant.horizon:
             values, choices = _backwards(grid, places, costs)
         else:
-            start = candidate.value.at(grid.points) if level else np.zeros(len(costs))
+            start = grid.table_of(candidate.value.model) if level else np.zeros(len(costs))
             values, choices = _stationary(grid, places, costs, start, _pinned(regulator, grid.points))
         controls, name = (
             _chosen(regulator, grid, actions, choices),
@@ -176,7 +87,7 @@ def grid_candidates(
             yield _compressed(regulator, grid, f"{name}, with simulated values", values, controls)
 
 
-def _chosen(regulator: Regulator, grid: Grid, actions: Array, choices: Array) -> Array:
+def _chosen(regulator: Regulator, grid: StateGrid, actions: Array, choices: Array) -> Array:
     """The chosen controls (steps, nodes, c).
 
     Next to the steady state the regulator is used, since linear interpolation cannot resolve the value's
@@ -190,7 +101,7 @@ def _chosen(regulator: Regulator, grid: Grid, actions: Array, choices: Array) ->
     return controls
 
 
-def _compression_weights(regulator: Regulator, grid: Grid) -> list[Array]:
+def _compression_weights(regulator: Regulator, grid: StateGrid) -> list[Array]:
     """For each axis, weights that favour the steady state, where an error can keep runs from settling."""
     weights = []
     for k, nodes in enumerate(grid.nodes):
@@ -202,7 +113,9 @@ def _compression_weights(regulator: Regulator, grid: Grid) -> list[Array]:
     return weights
 
 
-def _compressed(regulator: Regulator, grid: Grid, name: str, values: Array, controls: Array) -> Candidate:
+def _compressed(
+    regulator: Regulator, grid: StateGrid, name: str, values: Array, controls: Array
+) -> Candidate:
     plant, weights = grid.plant, _compression_weights(regulator, grid)
     models = [
         grid.model(controls[..., k], weights, ACCURACY, stepped=not axis.continuous)
@@ -253,11 +166,12 @@ def _nodes(regulator: Regulator, policy: Policy, size: int, rng: np.random.Gener
     return result
 
 
-def _actions(regulator: Regulator, policy: Policy, x: Array, level: int) -> Array:
+def _actions(regulator: Regulator, policy: Policy, grid: StateGrid, level: int) -> Array:
     """The controls (m, a, c) to try: a coarse set for all nodes, and a finer one around the last policy's."""
     plant, levels = regulator.plant, _levels(regulator.plant)
     shared = np.array(list(itertools.product(*levels)))
-    trials = [last := policy.at(x)]
+    last = policy.allowed(np.column_stack([grid.table_of(model) for model in policy.models]))
+    trials = [last]
     for k in (k for k, axis in enumerate(plant.controls) if axis.continuous):
         spacing = (levels[k][1] - levels[k][0]) / 2.5 ** (level + 1)
         for change in (spacing, 0.25 / (level + 1) * (last[:, k] - regulator.u[k])):
@@ -265,11 +179,11 @@ def _actions(regulator: Regulator, policy: Policy, x: Array, level: int) -> Arra
                 trials.append(last.copy())
                 trials[-1][:, k] = np.clip(last[:, k] + sign * change, *plant.limits[:, k])
     return np.concatenate(
-        [np.stack(trials, axis=1), np.broadcast_to(shared, (len(x), *shared.shape))], axis=1
+        [np.stack(trials, axis=1), np.broadcast_to(shared, (len(last), *shared.shape))], axis=1
     )
 
 
-def _transitions(grid: Grid, actions: Array) -> tuple[Array, Array]:
+def _transitions(grid: StateGrid, actions: Array) -> tuple[Array, Array]:
     """The successors' places (nodes, controls, disturbances, d), and the mean costs (nodes, controls)."""
     plant, (count, each, _) = grid.plant, actions.shape
     noise = plant.disturbances
@@ -296,7 +210,7 @@ def _pinned(regulator: Regulator, x: Array) -> Array:
     return np.flatnonzero((np.abs(plant.offset(x, regulator.x)) < 1e-4).all(axis=1) & (plant.discount == 1))
 
 
-def _backwards(grid: Grid, places: Array, costs: Array) -> tuple[Array, Array]:
+def _backwards(grid: StateGrid, places: Array, costs: Array) -> tuple[Array, Array]:
     """The values and the choices (steps, nodes) for a finite horizon, by backward induction."""
     plant = grid.plant
     values, choices = np.zeros((plant.steps + 1, len(costs))), np.zeros((plant.steps, len(costs)), np.int64)
@@ -307,15 +221,18 @@ def _backwards(grid: Grid, places: Array, costs: Array) -> tuple[Array, Array]:
 
 
 def _stationary(
-    grid: Grid, places: Array, costs: Array, values: Array, pinned: Array, steps: int = 1
+    grid: StateGrid, places: Array, costs: Array, values: Array, pinned: Array, steps: int = 1
 ) -> tuple[Array, Array]:
     """The values and the choices (1, nodes) for an infinite horizon. One transition takes `steps` steps."""
     nodes, values = np.arange(len(costs)), values.copy()
     places[pinned], costs[pinned], values[pinned] = grid.places(grid.points[pinned])[:, None, None], 0, 0
     choices, unused = np.zeros((2, len(costs)), np.int64)
+    # Grids of more states are coarser. Iterating far below the error of their interpolation gains nothing.
+    coarseness = 10 ** max(len(grid.nodes) - 2, 0) if steps == 1 else 1
     for _ in range(max(MOST_POLICIES // steps, 1)):
         change = grid.sweep(places, costs, values, values, choices, steps=steps)
-        if change * min(grid.plant.steps / 10, 100) / steps <= ACCURACY * deviation(values[grid.inside]):
+        changes_to_come = change * min(grid.plant.steps / 10, 100) / steps
+        if changes_to_come <= coarseness * ACCURACY * deviation(values[grid.inside]):
             break
         chosen = places[nodes, choices][:, None].copy(), costs[nodes, choices][:, None].copy()
         for sweep in range(SWEEPS_PER_POLICY):
@@ -323,7 +240,7 @@ def _stationary(
     return values[None], choices[None]
 
 
-def _simulated_values(grid: Grid, controls: Array, values: Array, pinned: Array) -> Array:
+def _simulated_values(grid: StateGrid, controls: Array, values: Array, pinned: Array) -> Array:
     """The cost (1, nodes) of the controls (nodes, c), from short runs. `values` is a first guess.
 
     Each interpolation acts like a random disturbance of the state, which on a coarse grid greatly

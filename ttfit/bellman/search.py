@@ -2,12 +2,13 @@
 
 1. The linear-quadratic regulator. If it solves Bellman's equation, the search ends.
 2. Independent or weakly coupled parts, each solved by a search of its own.
-3. Dynamic programming on a grid, for up to four states.
+3. Dynamic programming on a grid, for up to four states. With three or four, step 4 may come first.
 4. Fits to optimal open-loop runs, if the plant is differentiable.
 5. Fitted policy iteration, if there are disturbances or discrete axes.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +18,13 @@ from ttfit.bellman.fitting import Learner
 from ttfit.bellman.grid import grid_candidates, sizes
 from ttfit.bellman.judge import Judge, Score
 from ttfit.bellman.optimal_runs import optimal_runs
-from ttfit.bellman.parts import assembled, parts_of
+from ttfit.bellman.parts import Part, assembled, parts_of
 from ttfit.bellman.plant import Plant
 from ttfit.bellman.policy_iteration import policy_iteration
 from ttfit.bellman.regulator import differentiable, regulator_of
 
 JUDGED_RUNS = 256
+# With disturbances, runs shorter than this are simulated in greater numbers.
 SHORT_RUN = 256
 # A method ends after PATIENCE rounds that lower neither the cost nor the value's error by these shares.
 COST_GAIN = 0.01
@@ -32,6 +34,12 @@ PATIENCE = 2
 ACCURATE = 3e-3
 # With at most this many states, no fit can improve on the grid.
 GRID_ONLY = 2
+# With more, optimal runs come first if the regulator's value has an error below MILD. They continue if their
+# first value's is below PROMISING, and the grid is skipped if the last one's is below BEYOND_GRID.
+MILD, PROMISING, BEYOND_GRID = 0.75, 0.05, 0.01
+
+Rounds = Iterator[list[Candidate]]
+"""A method's proposals, round by round."""
 
 
 class Trial(NamedTuple):
@@ -59,28 +67,42 @@ class Search:
         if self.exact:
             return
         parts, independent = parts_of(self.regulator, rng)
-        if parts:
-            searches = [
-                Search(part.plant, lambda k=k: self._allowance() / (len(parts) - k), rng)  # type: ignore[misc]
-                for k, part in enumerate(parts)
-            ]
-            for search in searches:
-                for _ in search.trials():
-                    pass
-                yield self._tried(assembled(plant, parts, [own.best for own in searches]))
+        yield from self._by_parts(parts)
         if independent:
             return
         gridded = bool(sizes(plant, self._allowance()))
+        if gridded and len(plant.states) > GRID_ONLY and self._mildly_nonlinear():
+            # Such a grid is slow and coarse. It is not needed if a smooth fit matches the optimal runs.
+            yield from self._while_promising(self._rounds(optimal_runs, Learner(self.regulator)))
+            if self._within(BEYOND_GRID):
+                return
         yield from map(self._tried, grid_candidates(self.regulator, self._allowance, rng))
         if gridded and len(plant.states) <= GRID_ONLY:
             return
         learner = Learner(self.regulator)
         if differentiable(plant):
-            yield from self._while_gaining(optimal_runs(learner, lambda: self.best, self._allowance, rng))
+            yield from self._while_gaining(self._rounds(optimal_runs, learner), 1 if gridded else PATIENCE)
         if plant.noisy or not plant.smooth:
-            yield from self._while_gaining(policy_iteration(learner, lambda: self.best, self._allowance, rng))
+            yield from self._while_gaining(self._rounds(policy_iteration, learner))
 
-    def _while_gaining(self, rounds: Iterator[list[Candidate]]) -> Iterator[Trial]:
+    def _by_parts(self, parts: list[Part]) -> Iterator[Trial]:
+        """Solve each part with an equal share of what is left, and try the whole after each."""
+        searches = [
+            Search(part.plant, partial(self._share_of_allowance, len(parts) - k), self._rng)
+            for k, part in enumerate(parts)
+        ]
+        for search in searches:
+            for _ in search.trials():
+                pass
+            yield self._tried(assembled(self.plant, parts, [own.best for own in searches]))
+
+    def _share_of_allowance(self, shares: int) -> float:
+        return self._allowance() / shares
+
+    def _rounds(self, method: Callable[..., Rounds], learner: Learner) -> Rounds:
+        return method(learner, lambda: self.best, self._allowance, self._rng)
+
+    def _while_gaining(self, rounds: Rounds, patience: int = PATIENCE) -> Iterator[Trial]:
         stalls = 0
         for candidates in rounds:
             score, error = self.score, max(self.misfit, 0)
@@ -89,14 +111,28 @@ class Search:
             gaining = closer or self.judge.gain(self.score, score) > COST_GAIN
             stalls = 0 if gaining else stalls + 1
             # With disturbances or discrete controls, optimal runs solve an easier problem and prove nothing.
-            if stalls == PATIENCE or (not self.plant.noisy and self.plant.smooth and self._accurate(stalls)):
+            if stalls == patience or (not self.plant.noisy and self.plant.smooth and self._accurate(stalls)):
                 return
+
+    def _while_promising(self, rounds: Rounds) -> Iterator[Trial]:
+        yield from map(self._tried, next(rounds, []))
+        if self._within(PROMISING) and not self._within(ACCURATE):
+            yield from self._while_gaining(rounds)
+
+    def _mildly_nonlinear(self) -> bool:
+        return self.plant.smooth and not self.plant.noisy and self._within(MILD)
+
+    def _within(self, error: float) -> bool:
+        """Whether no run fails, and the value predicts the policy's costs to this relative error."""
+        return self._no_failures() and self.misfit < error
+
+    def _no_failures(self) -> bool:
+        return not (self.score.diverged + self.score.missed).any()
 
     def _accurate(self, stalls: int) -> bool:
         """Whether the policy costs what optimal runs do: at all starts, or after a stall at the user's."""
-        at_main_starts = self.judge.value_error(self.best.value, self.score)
-        sound = not (self.score.diverged + self.score.missed).any()
-        return sound and (at_main_starts if stalls else self.misfit) < ACCURATE
+        error = self.judge.value_error(self.best.value, self.score) if stalls else self.misfit
+        return self._no_failures() and error < ACCURATE
 
     def _tried(self, candidate: Candidate) -> Trial:
         """Keep the cheaper policy, and the value that predicts that policy's costs better."""
