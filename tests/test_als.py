@@ -2,6 +2,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import ttfit
 from tests.conftest import cube, fresh_error, index_axes, noisy, random_train, rms
@@ -155,6 +156,13 @@ def test_exact_trains_for_any_number_of_variables(size):
     assert quadratic.ranks[1:-1] == tuple(min(k, size - k) + 2 for k in range(1, size))
     expected = (100 * (x[:, 1:] - x[:, :-1] ** 2) ** 2 + (1 - x[:, :-1]) ** 2).sum(1)
     assert np.allclose(ttfit.rosenbrock_model([(-2, 2)] * size)(x), expected)
+
+
+def test_exact_models_hold_on_axes_with_skewed_distributions():
+    inputs = [stats.lognorm(0.5), stats.gumbel_r(1, 2), stats.norm()]
+    model = ttfit.quadratic_model(inputs, np.ones((3, 3)))
+    x = model.axes.sample(np.random.default_rng(0), 50)
+    assert np.allclose(model(x), x.sum(axis=1) ** 2)
 
 
 def test_the_three_errors_agree_with_brute_force():

@@ -127,7 +127,7 @@ def test_a_goal_sends_points_to_a_rare_boundary():
         ({"distribution": {"normal": {"mean": 0, "std": 0}}}, None, "positive std"),
         ({"distribution": {"beta": {"a": 1}}}, None, "a, b, loc, scale"),
         ({"distribution": {"beta": {"a": 1, "b": -1}}}, None, "does not allow"),
-        ({"distribution": stats.expon(), "range": (-2, -1)}, None, "no spread"),
+        ({"distribution": stats.expon(), "range": (-2, -1)}, None, "no probability"),
         ({"distribution": stats.expon(), "points": 5}, None, "takes only"),
         (stats.poisson(3), None, "no continuous"),
         ((0, 1), [["x1", "x2", 0.5]], "with distributions"),

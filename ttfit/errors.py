@@ -5,23 +5,36 @@ from collections.abc import Iterable
 
 
 class TTFitError(Exception):
-    """A run failed. The command line prints the message and exits 1."""
+    """The base class of ttfit's errors. Raised as itself, it means that a run failed.
+
+    The command line prints the message and exits with status 1.
+    """
 
 
 class InputError(TTFitError, ValueError):
-    """Something the caller supplied cannot be used. The command line exits 2."""
+    """An argument, config or file cannot be used. It is also a `ValueError`.
+
+    The command line prints the message and exits with status 2.
+
+    Parameters
+    ----------
+    message : str
+        What is wrong, and how to correct it.
+    key : str, optional
+        The name of the setting at fault, by which the command line finds its line in a config.
+    """
 
     def __init__(self, message: str, key: str | None = None) -> None:
         super().__init__(message)
-        self.key = key  # the setting at fault, so that a config can name its line
+        self.key = key
 
 
 class PoorFitWarning(UserWarning):
-    """The returned model explains little of the function."""
+    """A model was returned, but its error is large beside the variation of the function."""
 
 
 class EvaluationWarning(UserWarning):
-    """Evaluations go on, but not as expected: stored values are not used, or calls cannot run at once."""
+    """The run continues, but not as expected: stored values are ignored, say, or calls run serially."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""Sobol indices of inputs that a Gaussian copula joins, by drawing some of them again given the others.
+"""Sobol indices of inputs with a Gaussian copula, by redrawing some inputs conditionally on the others.
 
 If two points share the variables S and are otherwise independent, half the mean square difference of their
 values is the variance that S leaves unexplained (Kucherenko, Tarantola and Annoni, 2012).
@@ -16,7 +16,7 @@ from ttfit.tensor.threads import chunks
 
 # Pairs of points, and how many are evaluated at once.
 POINTS, AT_ONCE = 2**13, 2**10
-# Interactions are examined among so many variables, those of the largest indices.
+# Second-order indices are estimated only among this many variables, those with the largest total indices.
 MOST_PAIRED = 6
 
 
@@ -38,7 +38,7 @@ def conditional_indices(model: Model | Outputs) -> tuple[Array, Array, Array]:
     whole[whole <= 1e-28 * np.mean(values**2, axis=0)] = np.inf  # a constant has indices of zero
 
     def shares(shared: list[int]) -> tuple[Array, Array]:
-        """What the shared variables explain and leave, each from differences that are small where it is."""
+        """The shares that these variables explain and leave. Each estimator is most accurate near zero."""
         pull = np.linalg.solve(correlation[np.ix_(shared, shared)], correlation[shared])
         mixed = values_at(second + (first - second)[:, shared] @ pull)
         explained = 2 * np.mean((values - values.mean(axis=0)) * (mixed - others), axis=0)

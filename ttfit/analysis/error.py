@@ -45,7 +45,21 @@ def error_by_cross(model: Model, function: Function, budget: int, rng: np.random
 
 
 def exact_error(model: Model, truth: Model) -> float:
-    """φ: the root mean square difference of two models over the axes of the first, from their cores."""
+    """The root mean square difference of two models, computed exactly from their cores.
+
+    This is the measure φ of Tichavský and Straka.
+
+    Parameters
+    ----------
+    model : Model, Fit or path
+        The model to judge. The mean is taken over its axes, each distributed independently.
+    truth : Model, Fit or path
+        The reference, which must be defined on those axes. Variables are matched by name or position.
+
+    Returns
+    -------
+    float
+    """
     model, truth = as_model(model), as_model(truth)
     return _norm(model, on_the_axes_of(model, truth))
 

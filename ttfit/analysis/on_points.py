@@ -1,7 +1,7 @@
-"""Effects and sensitivities over a set of points, for models whose inputs do not fill a box independently.
+"""Effects and sensitivities over a set of points, for models whose inputs are not independent.
 
 The effect of some variables is the model's mean over the points that have about the same values of them.
-Where variables move together, each is so credited with what they share.
+So when variables move together, each of them is credited with the effect that they share.
 """
 
 import numpy as np
@@ -10,10 +10,12 @@ from ttfit.model.model import Model
 from ttfit.tensor.linalg import Array, solve_positive
 from ttfit.tensor.neighbours import nearest
 
-# A curve has about this many pieces for the cube root of the points, and at most so many.
+# A curve over m points has about PIECES·∛m pieces, and at most MOST_PIECES.
 PIECES, MOST_PIECES = 0.6, 12
-# Pairs are examined among so many variables, those of the largest indices, and on at most so many points.
-MOST_PAIRED, MOST_POINTS = 12, 4_096
+# Second-order indices are estimated only among this many variables, those with the largest total indices.
+MOST_PAIRED = 12
+# Total indices are estimated on at most this many points.
+MOST_POINTS = 4_096
 
 
 class OnPoints:
@@ -32,13 +34,13 @@ class OnPoints:
         return np.stack([np.interp(unit, axis.to_unit(knots), row) for row in np.eye(len(knots))], axis=1)
 
     def _fitted(self, basis: Array) -> Array:
-        """Coefficients of the values less their mean. A slight ridge settles those that no point does."""
+        """Least-squares coefficients of the centred values. A slight ridge fixes those without points."""
         return solve_positive(
             basis.T @ basis + 1e-3 * np.eye(basis.shape[1]), basis.T @ (self._values - self._mean)
         )
 
     def _explained(self, basis: Array) -> float:
-        """The share of the variance that the basis explains, beyond what its size would by chance."""
+        """The adjusted R² of a regression of the values on this basis."""
         residuals = (self._values - self._mean - basis @ self._fitted(basis)) / self._deviation
         spare = len(basis) - np.linalg.matrix_rank(basis.T @ basis, hermitian=True)
         return max(1 - float(residuals @ residuals) / max(spare, 1), 0.0) * (spare > 0)
@@ -67,7 +69,7 @@ class OnPoints:
             return first, total, pairs
         for k in used:
             first[k] = self._explained(self._basis(k))
-            total[k] = max(first[k], self._unshared(k, used))
+            total[k] = max(first[k], self._total_index(k, used))
         leading = sorted(used, key=lambda k: -total[k])[:MOST_PAIRED]
         for position, j in enumerate(leading):
             for k in leading[:position]:
@@ -76,7 +78,7 @@ class OnPoints:
                 pairs[j, k] = pairs[k, j] = max(gain, 0.0)
         return first, total, pairs
 
-    def _unshared(self, k: int, used: list[int]) -> float:
+    def _total_index(self, k: int, used: list[int]) -> float:
         """Jansen's total index, with variable k taken from the point that is nearest in the others."""
         points, others = self._points[:MOST_POINTS].copy(), [j for j in used if j != k]
         places = self._model.axes.units(points)[others].T

@@ -10,12 +10,12 @@ from ttfit.model.model import Model
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import real_array
 
-# Constraints count as met to this share of their typical size, so that two of them can make an equation.
+# A constraint may be violated by this share of its typical size, so that two of them can state an equation.
 SLACK = 1e-9
 
 
 class Region:
-    """`low` and `high` bound the coordinates."""
+    """The allowed points. The arrays `low` and `high` (d,) bound their coordinates."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Region:
         return self.confined(self.model.axes.from_units(low + shares * (high - low)))
 
     def confined(self, points: Array) -> Array:
-        """The nearest points within the bounds that have listed values."""
+        """The nearest points within the bounds that lie on the nodes of every grid."""
         return np.clip(self.model.axes.snapped(points), self.low, self.high)
 
     def margins(self, points: Array) -> Array:
@@ -71,7 +71,7 @@ class Region:
         return np.where(np.isnan(margins), -np.inf, margins)
 
     def violation(self, points: Array) -> Array:
-        """Zero at allowed points."""
+        """How far each point is from being allowed; zero if it is."""
         broken = np.maximum(-self.margins(points) / self._sizes - SLACK, 0).sum(axis=0)
         # The margin keeps an extreme on the edge of the support inside it, whatever the rounding errors.
         return broken + self.model.support.excludes(points, SLACK) if self.model.support else broken

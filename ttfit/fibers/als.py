@@ -1,4 +1,4 @@
-"""The paper's method: a cross start, then least squares on more and more random fibers."""
+"""The method of Tichavský and Straka: a cross as the start, then least squares on random fibers."""
 
 import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -25,13 +25,13 @@ from ttfit.tt_cross.controller import Cross
 from ttfit.tt_cross.grid import Tensor
 
 FibersLike = int | Sequence[int] | Mapping[str, float] | Fibers
-CHECKS = 1_000
+CHECKS = 1_000  # held-out points
 MOST_FIBERS = 10**7
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Cumulative numbers of random fibers a dimension, and the test error at which to stop early."""
+    """Cumulative numbers of random fibers for each dimension, and the test error at which to stop."""
 
     counts: Sequence[int]
     until: float | None = None
@@ -56,7 +56,7 @@ class Schedule:
 
 @dataclass
 class Als:
-    """`fibers` is a schedule of random fibers, or the caller's own. `evaluable`: there is a function."""
+    """The job of `ttfit.als`. `fibers` is a schedule or the caller's own; `evaluable` says that f exists."""
 
     tensor: Tensor
     rng: np.random.Generator
@@ -71,26 +71,26 @@ class Als:
         shape, budget = self.tensor.shape, self.tensor.meter.budget
         if self.sweeps is not None:
             self.sweeps = limits.whole_number("sweeps", self.sweeps, 1, 10**6)
-        self._own = self.fibers if isinstance(self.fibers, Fibers) else None
-        if not self.evaluable and (self._own is None or self.start is None):
+        self._given = self.fibers if isinstance(self.fibers, Fibers) else None
+        if not self.evaluable and (self._given is None or self.start is None):
             raise InputError("without a function, als needs both fibers=Fibers(...) and start=")
-        if self._own is not None and self._own.shape != shape:
-            raise InputError(f"the fibers have lengths {self._own.shape}, but the grid has shape {shape}")
-        self._checks = min(CHECKS, max(budget // 20, 1)) * self.evaluable
+        if self._given is not None and self._given.shape != shape:
+            raise InputError(f"the fibers have lengths {self._given.shape}, but the grid has shape {shape}")
+        self._checks = min(CHECKS, max(budget // 20, 1)) if self.evaluable else 0
         self._untouched = 0
         self._from_cross: list[int] = []  # how many fibers along each axis come from the cross
-        self._share = math.inf  # parameters a fitted value
+        self._parameters_per_value = math.inf
         self._continuous = self.tensor.grid.domain.any_continuous
         if budget < 2 * self._checks:
             raise InputError("a budget of 1 is too small for als", "budget")
         self._cross = None if self.start is not None else Cross(self.tensor, self.rng, self.ranks)
         self._train = None if self.start is None else self._checked_start(self.start)
-        self._most = self._train.ranks if self._train else bond_ranks(self.ranks or 4, shape)
-        if self._own is not None:
+        self._ranks = self._train.ranks if self._train else bond_ranks(self.ranks or 4, shape)
+        if self._given is not None:
             self._schedule = Schedule([0])
         else:
-            # Unless told, take about twenty values a parameter.
-            usual = max(20 * parameter_count(self._most, shape) // sum(shape), 10)
+            # The default is about twenty values for each parameter.
+            usual = max(20 * parameter_count(self._ranks, shape) // sum(shape), 10)
             self._schedule = Schedule.of(usual if self.fibers is None else self.fibers)
         limits.require_memory("this many fibers at these ranks", self.plan().memory, "fibers")
 
@@ -108,18 +108,18 @@ class Als:
         return start if self.ranks is None else start.round(ranks=self.ranks)
 
     def plan(self) -> Plan:
-        shape, rank = self.tensor.shape, max(self._most)
+        shape, rank = self.tensor.shape, max(self._ranks)
         count = min(self._schedule.counts[-1], self.tensor.meter.budget // sum(shape))
         start = self._cross.plan() if self._cross else Plan(0, 0.0, True)
-        fibers = count * len(shape) + sum(a * b for a, b in zip(self._most, self._most[1:]))
+        fibers = count * len(shape) + sum(a * b for a, b in zip(self._ranks, self._ranks[1:]))
         kept = min(3 / stride_for(fibers, len(shape)), 1)
-        sides = fibers * sum(kept * (3.0 * r * (r + 1) + 8 * r + 50) + 16 for r in self._most)
+        sides = fibers * sum(kept * (3.0 * r * (r + 1) + 8 * r + 50) + 16 for r in self._ranks)
         blocks = 40.0 * max(shape) * (rank * (rank + 1) / 2) ** 2
         evaluations = min(start.evaluations + self._checks + count * sum(shape), self.tensor.meter.budget)
         return Plan(evaluations, start.memory + sides + blocks + 50.0 * count * sum(shape), exact=False)
 
     def steps(self) -> Steps:
-        reserve = self._checks * self._continuous
+        reserve = self._checks if self._continuous else 0
         with self.tensor.meter.keeping(reserve):
             stop = yield from self._stages()
         last = self._last
@@ -133,9 +133,9 @@ class Als:
         target = max(self.tolerance.error(size), self._schedule.until or 0.0)
         stop = self.tolerance.judged(held_between_nodes(stop, error, target, size), error, size)
         if last.noise:
-            # The noise's share of the model's error, or what the held-out error shows beyond the noise.
+            # The standard error is that of fitting noise, or the held-out error in excess of the noise.
             excess = math.sqrt(max((error / last.noise) ** 2 - 1.15, 0))
-            stop = stop._replace(std=last.noise * max(math.sqrt(self._share), excess))
+            stop = stop._replace(std=last.noise * max(math.sqrt(self._parameters_per_value), excess))
         missed = stop.missed or (self._schedule.until is not None and stop.reason != "tolerance")
         return stop._replace(held_out=pairs, spread=deviation(values), missed=missed)
 
@@ -144,7 +144,7 @@ class Als:
         # Each axis draws from its own stream, so that a longer schedule starts with the same fibers.
         self._streams = self.rng.spawn(len(grid.shape))
         self._holdout = Holdout.draw(self.tensor, self.rng, self._checks) if self.evaluable else None
-        data = self._own or self._random_fibers(0)
+        data = self._given or self._random_fibers(0)
         if self._cross:
             crossed = yield from self._cross_start(self._cross)
             self._from_cross, data = list(map(len, crossed.values)), data + crossed
@@ -158,25 +158,25 @@ class Als:
             new = self._random_fibers(adding)
             if drawn and adding and self._schedule.until is not None and self._passes_test(new):
                 self._last = self._step(self._train, **self._measured, holdout=self._test_error)
-                stop = Stop("tolerance", f"The error on {adding} new fibers a dimension is within `until`.")
+                stop = Stop("tolerance", f"The error on {adding} new fibers per dimension is within `until`.")
                 yield self._last
                 break
             if adding or not drawn:
                 data, drawn = data + new, drawn + adding
                 yield from self._stage(data, best, drawn)
-                if self.ranks is None and self.start is None and (lean := self._leaner()):
-                    yield from self._stage(data, best := lean, drawn)
+                if self.ranks is None and self.start is None and (reduced := self._without_noise_ranks()):
+                    yield from self._stage(data, best := reduced, drawn)
             # Too few fibers can leave a stage worse than its start; the next then starts from the better.
             if not self._holdout or self._holdout.error(self._train) <= self._holdout.error(best):
                 best = self._train
             if self.tolerance.requested and self._holdout and self._holdout.error(best) <= self._target():
                 stop = Stop("tolerance", "The tolerance was reached on held-out points.")
             elif drawn < count:
-                stop = Stop("budget", f"The budget ended at {drawn} fibers a dimension; {self._advice()}")
+                stop = Stop("budget", f"The budget ended at {drawn} fibers per dimension; {self._advice()}")
             if stop:
                 break
         self._data, stop = data, stop or Stop("schedule", f"All fibers were fitted; {self._advice()}")
-        # Exactly so many sweeps were asked for, or else the best model.
+        # With `sweeps`, the last model is returned. Otherwise a clearly better earlier one replaces it.
         if (
             self.sweeps is None
             and self._holdout
@@ -214,7 +214,9 @@ class Als:
         remember = entry_count(tensor.shape) < 1e3 * self.plan().evaluations ** 2
         values = []
         for k, through in enumerate(indices):
-            with tensor.meter.keeping(count * sum(tensor.shape[k + 1 :])):  # or retries would spend it
+            with tensor.meter.keeping(
+                count * sum(tensor.shape[k + 1 :])
+            ):  # keeps retries from using up the later axes' budget
                 values.append(tensor.fibers(through, k, remember))
         return Fibers(indices, values)
 
@@ -227,15 +229,19 @@ class Als:
         return self._test_error <= self._schedule.until
 
     def _stage(self, data: Fibers, start: TensorTrain, drawn: int) -> Iterator[Step]:
-        if not any(np.isfinite(block).any() for block in data.values) and self._own is None:
+        if not any(np.isfinite(block).any() for block in data.values) and self._given is None:
             return
         problem = FiberProblem(data, self.tensor.grid.subspaces, self._from_cross)
         self._untouched = problem.untouched_nodes()
         for sweep, cores in enumerate(self._iterates(problem, (start / problem.scale).cores), 1):
             self._train = TensorTrain(cores) * problem.scale
             error = math.sqrt(problem.loss(cores) / problem.count) * problem.scale
-            self._share = problem.parameters(cores) / problem.count
-            noise = error / math.sqrt(1 - self._share) if self._share < 0.9 else None
+            self._parameters_per_value = problem.parameters(cores) / problem.count
+            noise = (
+                error / math.sqrt(1 - self._parameters_per_value)
+                if self._parameters_per_value < 0.9
+                else None
+            )
             self._measured = {"train_error": error, "noise": noise, "fibers": drawn, "sweep": sweep}
             self._last = self._step(self._train, **self._measured)
             yield self._last
@@ -248,17 +254,17 @@ class Als:
             yield (cores := next(sweeps(problem, cores)))
             yield from gauss_newton(problem, cores)
 
-    def _leaner(self) -> TensorTrain | None:
-        """The train without the ranks that only fit noise, if it has any and held-out values agree."""
+    def _without_noise_ranks(self) -> TensorTrain | None:
+        """The train without ranks that only fit noise, or None if held-out values do not favour that."""
         assert self._train is not None and self._holdout is not None
-        fitted_noise = (self._last.noise or 0.0) * math.sqrt(min(self._share, 1))
-        # Ranks that few fibers reach can hold several times the noise's usual share.
+        fitted_noise = (self._last.noise or 0.0) * math.sqrt(min(self._parameters_per_value, 1))
+        # A rank that few fibers determine can fit several times more noise than the average one.
         for factor in (8, 4, 2):
-            lean = _without_small(self._train, factor * fitted_noise)
-            if lean.ranks != self._train.ranks and self._holdout.error(lean) <= self._holdout.error(
+            reduced = _without_small(self._train, factor * fitted_noise)
+            if reduced.ranks != self._train.ranks and self._holdout.error(reduced) <= self._holdout.error(
                 self._train
             ):
-                return lean
+                return reduced
         return None
 
     def _step(self, train: TensorTrain, holdout: float | None = None, **fields: Any) -> Step:
@@ -273,21 +279,21 @@ class Als:
     def _advice(self) -> str:
         last = self._last
         if self._untouched:
-            return f"no fiber touches {self._untouched} of the nodes, where the model is only its start."
+            return f"no fiber touches {self._untouched} of the nodes, so the model keeps its start there."
         if (
-            self._share >= 0.9
+            self._parameters_per_value >= 0.9
             or (last.holdout_error or 0) > 2 * (last.train_error or 0) + 1e-10 * self._size()
         ):
-            more = " or more sweeps" * (self.sweeps is not None)
-            return f"they are too few to settle these ranks, so more fibers{more} would help."
+            more = "" if self.sweeps is None else " or more sweeps"
+            return f"the fibers are too few to determine a train of these ranks. Use more fibers{more}."
         if (last.train_error or 0) <= 1e-10 * self._size():
-            return "they are matched to rounding error."
-        return "what is left is noise, which more fibers average out slowly, or needs higher ranks."
+            return "the model matches them to rounding error."
+        return "the remaining error is noise, which more fibers reduce slowly, or it needs higher ranks."
 
     def _size(self) -> float:
         return self._train.rms() if self._train else 0.0
 
 
 def _without_small(train: TensorTrain, size: float) -> TensorTrain:
-    """The train less, at each bond, a part whose root mean square is at most `size`."""
+    """The train truncated at each bond by a part whose root mean square is at most `size`."""
     return train.round(size * math.sqrt(len(train.shape) - 1) / (train.rms() or 1.0))

@@ -24,14 +24,14 @@ from ttfit.tensor.symmetric import lower, packed_size, unpacking
 from ttfit.tensor.threads import chunks, parallel_map, piece_count, share, totals
 from ttfit.tensor.train import bond_ranks, parameter_count
 
-# Pulls a core towards its current value just enough to leave alone what no fiber determines.
+# The weight of a penalty on changing a core. It keeps the parts that no fiber determines as they are.
 PROXIMAL = 1e-11
 # Blocks up to this size are solved in one call, which costs more arithmetic but less Python.
 BATCHED = 36
 
 
 class Side(NamedTuple):
-    """What the cores on one side of a bond make of each fiber. Rows are padded."""
+    """The products of the cores on one side of a bond, for each fiber. Rows are padded."""
 
     rank: int
     vectors: Array  # (fibers, r): l, or the moment
@@ -51,7 +51,7 @@ class Side(NamedTuple):
 
 
 class FiberProblem:
-    """Least squares on fibers, in units of `scale`. All fibers share one numbering, axis after axis."""
+    """Least squares on fibers, with values divided by `scale`. Fibers are numbered axis after axis."""
 
     def __init__(
         self, fibers: Fibers, subspaces: Sequence[Array | None], from_cross: Sequence[int] = ()
@@ -100,7 +100,7 @@ class FiberProblem:
         return slice(0, self.own[k].start), self.own[k], slice(self.own[k].stop, self.nodes.shape[1])
 
     def _seconds(self, k: int, rank: int, next_rank: int) -> float:
-        """About what it takes to bring all fibers through core k."""
+        """An estimate of the time that it takes to carry all fibers through core k."""
         per_fiber = (
             1e-8 + 4e-10 * (rank**2 + next_rank**2) + 4e-11 * packed_size(rank) * packed_size(next_rank)
         )
@@ -210,7 +210,7 @@ class FiberProblem:
         return solution.reshape(size, rank, next_rank).transpose(1, 0, 2)
 
     def tiles(self, ranks: Sequence[int], copies: int) -> list[Array]:
-        """Runs of fibers along one axis, shared into pieces of work. A state has `copies` vectors."""
+        """Tiles for `kernels.fiber_pass`, grouped into tasks for threads. A state has `copies` vectors."""
         width = copies * max(ranks)
         # At low ranks a tile stays in cache; at high ranks it gives BLAS enough rows for each node.
         most = max(2**17 // (len(ranks) * width), 256) if width <= 24 else 2_048
@@ -255,12 +255,13 @@ class FiberProblem:
         return count
 
     def parameters(self, cores: Sequence[Array]) -> int:
+        """The number of free parameters of a train with the ranks of these cores."""
         sizes = [size if space is None else space.shape[1] for size, space in zip(self.shape, self.subspaces)]
         return parameter_count(bond_ranks([core.shape[2] for core in cores[:-1]], sizes), sizes)
 
 
 def stride_for(fibers: int, dimensions: int) -> int:
-    """Summaries at every bond would take many times the memory of the fibers, so large jobs keep √d."""
+    """Sides at all d bonds would take far more memory than the fibers, so large jobs store about √d."""
     return math.isqrt(dimensions) if fibers * dimensions > 4_000_000 else 1
 
 

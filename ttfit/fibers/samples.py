@@ -12,9 +12,25 @@ from ttfit.tensor.train import real_array
 
 
 class Fibers:
-    """For each axis k: `indices[k]` (m_k, d), whose column k is ignored, and `values[k]` (m_k, n_k).
+    """Values of a tensor on fibers, for `als`. A fiber is the line of entries along one axis.
 
-    These are the transposes of the paper's V_n and F_n. NaN marks a missing value; m_k may be zero.
+    Parameters
+    ----------
+    indices : sequence of d integer arrays
+        `indices[k]` has the shape (m_k, d). Each row is the index of an entry on one fiber along axis k, and
+        its column k is ignored. m_k may be zero.
+    values : sequence of d arrays
+        `values[k]` has the shape (m_k, n_k), where n_k is the length of axis k. NaN marks a missing value.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The shape (n_1, ..., n_d) of the tensor.
+
+    Notes
+    -----
+    The arrays are the transposes of V_n and F_n in Tichavský and Straka, "Tensor Train Approximation of
+    Multivariate Functions". The sum of two `Fibers` holds the fibers of both.
     """
 
     def __init__(self, indices: Sequence[ArrayLike], values: Sequence[ArrayLike]) -> None:
@@ -28,6 +44,7 @@ class Fibers:
 
     @property
     def large(self) -> bool:
+        """Whether work on these fibers is worth sharing among threads."""
         return sum(block.size + len(block) * len(self.shape) for block in self.values) > 50_000 * len(
             self.shape
         )
@@ -54,7 +71,7 @@ class Fibers:
         )
 
     def counted_once(self) -> Array:
-        """Which values count, axis after axis: the finite ones, and of a shared entry only the first."""
+        """A mask of all values, axis after axis. It omits missing values, and repeats of an entry."""
         rng = np.random.default_rng(0)
         codes = [rng.integers(2**64, size=size, dtype=np.uint64) for size in self.shape]
         table, offsets = np.concatenate(codes), np.cumsum([0, *self.shape[:-1]])

@@ -18,7 +18,7 @@ class DenseArray:
     """The file is mapped, not read, so a cross touches only the entries that it needs."""
 
     def __init__(self, path: Path, domain: Domain | None = None, listed: Sequence[Any] = ()) -> None:
-        """`listed` has each axis's values, if it has any, in the array's order; axes keep numbers sorted."""
+        """`listed` has the `values` of each axis in the array's order, because an `Axis` sorts them."""
         self._path, self._listed = path.resolve(), listed
         try:
             self._array = np.lib.format.open_memmap(path, mode="r")

@@ -19,7 +19,15 @@ from ttfit.tensor.threads import chunks, parallel_map
 
 @dataclass(frozen=True)
 class Builtin:
-    """A vectorised function with its usual axes and, where one is known in closed form, its exact model."""
+    """A test function. Call it with points (m, d) to get values (m,).
+
+    Attributes
+    ----------
+    axes : tuple of Axis
+        The ranges on which the function is usually studied.
+    exact : callable or None
+        Takes axes and returns the exact `Model` on them, if one is known in closed form.
+    """
 
     function: Callable[[Array], Array]
     axes: Domain
@@ -154,7 +162,24 @@ BUILTINS = {maker.__name__: maker for maker in _MAKERS}
 
 
 def builtin(name: str, dimensions: int | None = None, **parameters: Any) -> Builtin:
-    """The test function of that name, in its usual number of dimensions or in as many as asked."""
+    """A standard test function.
+
+    Parameters
+    ----------
+    name : str
+        One of "rosenbrock", "quadratic", "piston", "borehole", "otl_circuit", "wing_weight", "friedman",
+        "oscillatory", "gaussian_peak", "ishigami" and "sobol_g".
+    dimensions : int, optional
+        The number of variables, for the functions that allow a choice. The default is the usual number.
+    **parameters
+        `seed` for "quadratic", which draws its matrix; `a` and `b` for "rosenbrock" and "ishigami".
+
+    Returns
+    -------
+    Builtin
+        A function from points (m, d) to values (m,). Its attribute `axes` holds the usual ranges. For
+        "rosenbrock" and "quadratic", `exact(axes)` gives the exact model.
+    """
     maker = BUILTINS.get(name.lower().replace("-", "_").replace(" ", "_"))
     if maker is None:
         raise InputError(f"there is no built-in function {name!r}; {suggestion(name, BUILTINS)}")

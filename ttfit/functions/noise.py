@@ -11,7 +11,19 @@ from ttfit.tensor.linalg import Array
 
 @dataclass(frozen=True)
 class Noise:
-    """Gaussian noise of a fixed size, Gaussian noise in proportion to the value, then rounding to a step."""
+    """Artificial noise for experiments. It depends only on the seed and the point, so it is repeatable.
+
+    Parameters
+    ----------
+    gaussian : float
+        The standard deviation of Gaussian noise.
+    relative : float
+        The standard deviation of further Gaussian noise, as a share of each value.
+    round : float
+        The noisy values are rounded to multiples of this step. Zero means no rounding.
+    seed : int
+        Different seeds give independent noise.
+    """
 
     gaussian: float = 0.0
     relative: float = 0.0
@@ -23,6 +35,19 @@ class Noise:
             raise InputError("noise must be zero or positive")
 
     def added(self, points: Array, values: Array) -> Array:
+        """Add the noise to a function's values.
+
+        Parameters
+        ----------
+        points : ndarray of shape (m, d)
+            The numeric points.
+        values : ndarray of shape (m,)
+            The noise-free values at those points.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+        """
         if self.gaussian or self.relative:
             from scipy.special import ndtri
 

@@ -23,11 +23,12 @@ from ttfit.tensor.train import TensorTrain
 
 Function = TypeVar("Function", bound=FunctionalTrain)
 
-# Ranks that only carry rounding errors are dropped from results.
+# Results are rounded to this relative accuracy, which drops the ranks that hold only rounding errors.
 ROUNDING = 32 * EPSILON
-# Between a linear and a logarithmic scale, pieces span at most a factor of two and gain this many degrees.
+# A core that changes between a linear and a logarithmic scale is cut into pieces that span at most a factor
+# of two, and its degree rises by this much.
 SPARE_DEGREES = 20
-# Between two distributions they gain as many, on so many pieces.
+# A core that changes its distribution gains the same degrees, and is cut into this many pieces.
 DISTRIBUTION_PIECES = 8
 
 
@@ -87,7 +88,7 @@ def reordered(model: Function, order: Sequence[int], rtol: float = ROUNDING) -> 
 
 
 def restated(model: Function, axes: Domain) -> Function:
-    """The same function on other axes, matched by name or else by position. It extrapolates where it must."""
+    """The same function on other axes, matched by name or else by position. It may extrapolate."""
     if len(axes) != len(model.axes):
         raise InputError(f"the model has {len(model.axes)} variables, not {len(axes)}")
     order = list(model.order)
@@ -158,7 +159,7 @@ def _combined(
     operation: Callable[[TensorTrain, TensorTrain], TensorTrain],
     degree_of: Callable[[list[int]], int],
 ) -> Function:
-    """The operation on values at points that determine the result: Gauss points, or a grid's nodes."""
+    """Apply the operation to the values at points that determine the result: Gauss points or nodes."""
     if other.axes.named and model.axes.named and sorted(other.axes.names) != sorted(model.axes.names):
         raise InputError(f"the models have different variables, {model.axes.names} and {other.axes.names}")
     other = on_the_axes_of(model, other)
@@ -244,7 +245,7 @@ def _rounded(train: TensorTrain, model: FunctionalTrain, bases: Sequence[Basis])
 
 
 def _contracted(model: Function, matrices: dict[int, Array]) -> Function:
-    """The model in which the cores of some axes have become matrices, and gone into their neighbours."""
+    """The function of the other variables, when the cores of some are replaced by these matrices."""
     kept = [k for k in range(len(model.axes)) if k not in matrices]
     if not kept:
         raise InputError("no variable would be left; call the model for a value, or use mean() for its mean")

@@ -1,13 +1,13 @@
 """One variable of a function.
 
-A value has three forms. Users see the *value*: a number or a category's name. Inside it travels as a
-float *coordinate*: the number itself, or the category's position. Bases see the *unit* coordinate in
-[-1, 1], which is linear in the coordinate, or in its logarithm on a logarithmic axis. For an axis
-with a distribution, see `distribution.py`.
+A variable has three representations. Users see its *value*: a number or the name of a category. The code
+passes it around as a float *coordinate*: the number itself, or the position of the category. Bases use the
+*unit* coordinate in [-1, 1], which is linear in the coordinate, or in its logarithm on a logarithmic axis.
+For an axis with a distribution, see `distribution.py`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from numbers import Real
@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from ttfit import limits
-from ttfit.errors import InputError
-from ttfit.model.distribution import REACH, Distribution
+from ttfit.errors import InputError, suggestion
+from ttfit.model.axis_checks import checked_correlation, checked_integer_range, checked_range, checked_values
+from ttfit.model.distribution import LARGEST_SCORE, Distribution
 from ttfit.model.names import NameIndex, category_text
 from ttfit.tensor.linalg import Array
 
@@ -27,14 +28,39 @@ FAR_TAIL = 1e-3
 
 @dataclass(frozen=True)
 class Axis:
-    """An interval (`range`), a grid on it (`points` or `integer`), or numbers or categories (`values`).
+    """One input variable. Give it a `range`, `values` or a `distribution`.
 
-    With `empty`, listed numbers have one more state: no value. Points show that state as NaN, or as the
-    number that `empty` gives, such as -999. Inside, it is a node of its own, well below the least value.
+    Parameters
+    ----------
+    range : (float, float), optional
+        The interval (low, high). With a `distribution`, it truncates that; an end of None stays open.
+    points : int, optional
+        Makes the range a grid of this many evenly spaced nodes. The function is evaluated only at nodes,
+        and the model interpolates between them.
+    values : sequence of float or of str, optional
+        A grid of these numbers, or these categories.
+    scale : {"linear", "log"}
+        With "log", sampling, grid nodes, bases and averages are uniform in the logarithm.
+    name : str, optional
+        The name in results and tables. The default is x1, x2, ... by position.
+    integer : bool
+        Whether the variable takes only the whole numbers in its range.
+    empty : bool or float
+        Gives an axis of listed numbers one more state, "no value". Points show that state as NaN if `empty`
+        is True, or else as the number given, such as -999.
+    periodic : bool
+        Whether the two ends of the range are the same point, as for an angle.
+    distribution : frozen SciPy distribution or dict, optional
+        Makes the input uncertain. A dict has the form {"lognormal": {"mean": 2, "std": 0.1}}.
+    correlation : dict, optional
+        For other axes with distributions, by name: the correlation of their normal scores with this one's.
 
-    `distribution` makes the input uncertain: a frozen SciPy distribution, or a mapping such as
-    {"lognormal": {"mean": 2, "std": 0.1}}. `range` then truncates it. `correlation` maps the names of other
-    such axes to the correlation of their normal scores with this one's.
+    Attributes
+    ----------
+    bounds : (float, float)
+        The least and the greatest value. For categories, these are positions.
+    nodes : ndarray
+        The increasing nodes of a grid, or the positions of the categories. It is empty on a continuous axis.
     """
 
     range: Sequence[float] | None = None
@@ -44,7 +70,7 @@ class Axis:
     name: str | None = None
     integer: bool = False
     empty: bool | float = False
-    periodic: bool = False  # the two ends of the range are one point, as for an angle
+    periodic: bool = False
     distribution: Any = None
     correlation: Any = None
 
@@ -54,13 +80,10 @@ class Axis:
         if self.scale not in ("linear", "log"):
             raise InputError(f"scale must be 'linear' or 'log', not {self.scale!r}")
         if self.correlation is not None:
-            object.__setattr__(self, "correlation", _coefficients(self.correlation))
+            object.__setattr__(self, "correlation", checked_correlation(self.correlation))
         if self.distribution is not None:
-            others = (self.points, self.values, self.integer, self.empty, self.periodic)
-            if (
-                any(given is not usual for given, usual in zip(others, (None, None, False, False, False)))
-                or self.scale == "log"
-            ):
+            gridded = self.points is not None or self.values is not None or self.integer
+            if gridded or self.may_be_empty or self.periodic or self.scale == "log":
                 raise InputError("an axis with a distribution takes only a name, and a range to truncate it")
             object.__setattr__(self, "distribution", Distribution.of(self.distribution, self.range))
             object.__setattr__(self, "range", None if self.range is None else self.distribution.interval)
@@ -74,13 +97,13 @@ class Axis:
         if self.points is not None:
             object.__setattr__(self, "points", limits.whole_number("points", self.points, 1, limits.NODES))
         if self.integer:
-            object.__setattr__(self, "range", _integer_interval(self.range))
+            object.__setattr__(self, "range", checked_integer_range(self.range))
         elif self.range is not None:
-            object.__setattr__(self, "range", _interval(self.range, self.points))
+            object.__setattr__(self, "range", checked_range(self.range, self.points))
         else:
-            object.__setattr__(self, "values", _levels(self.values))
+            object.__setattr__(self, "values", checked_values(self.values))
         if self.may_be_empty and (self.values is None or self.categorical):
-            raise InputError("only an axis of listed numbers can have the state empty")
+            raise InputError("empty can be set only on an axis whose values are a list of numbers")
         if self.scale == "log" and (self.categorical or self.least <= 0):
             raise InputError("a logarithmic axis needs positive numbers")
         if self.periodic and (not self.continuous or self.scale == "log"):
@@ -88,30 +111,33 @@ class Axis:
 
     @property
     def categorical(self) -> bool:
+        """Whether the values are names of categories."""
         return self.values is not None and isinstance(self.values[0], str)
 
     @property
     def continuous(self) -> bool:
+        """Whether the variable takes every value in an interval."""
         return self.values is None and self.points is None and not self.integer
 
     @cached_property
     def whole(self) -> bool:
-        """Whether the axis was given as whole numbers, which a simulator then receives as such."""
+        """Whether all values are whole numbers. A simulator then receives them as integers."""
         listed = self.values is not None and not self.categorical
         return self.integer or (listed and all(x.is_integer() and abs(x) < 2**53 for x in self.nodes))
 
     @property
     def may_be_empty(self) -> bool:
+        """Whether the axis has the state "no value". Its node lies well below the least value."""
         return self.empty is not False
 
     @property
     def placeholder(self) -> float:
-        """What stands for the state empty in a point."""
+        """The number that stands for the state "no value" in users' points."""
         return math.nan if isinstance(self.empty, bool) else self.empty
 
     @property
     def least(self) -> float:
-        """The least coordinate of a value; the state empty lies below it."""
+        """The least coordinate of an actual value. The node for "no value" lies below it."""
         return float(self.values[0]) if self.values and self.may_be_empty else self.bounds[0]
 
     @cached_property
@@ -125,7 +151,7 @@ class Axis:
 
     @property
     def likely(self) -> tuple[float, float]:
-        """The bounds without a distribution's far tails: where curves are drawn and extremes are sought."""
+        """The bounds without a distribution's far tails. Curves are drawn and extremes sought within them."""
         if self.distribution is None:
             return self.bounds
         low, high = self.quantile(np.array([FAR_TAIL, 1 - FAR_TAIL]))
@@ -157,7 +183,7 @@ class Axis:
 
     @cached_property
     def magnification(self) -> float:
-        """The factor that spreads the unit coordinate as widely as a uniform one, between its deciles."""
+        """The factor that gives the unit coordinate the same interdecile range as on a uniform axis."""
         if self.distribution is None:
             return 1.0
         return 1.6 / float(np.ptp(self.to_unit(self.quantile(np.array([0.1, 0.9])))))
@@ -171,21 +197,22 @@ class Axis:
     def to_unit(self, coordinates: Array) -> Array:
         """The unit coordinates, which run from −1 to 1 over the bounds."""
         if self.in_scores:
-            return self.distribution.scores(coordinates) / REACH
+            return self.distribution.scores(coordinates) / LARGEST_SCORE
         centre, scale = self.unit_line
         return ((np.log(coordinates) if self.scale == "log" else coordinates) - centre) * scale
 
     def from_unit(self, unit: Array) -> Array:
+        """The inverse of `to_unit`."""
         if self.in_scores:
-            return self.distribution.at_scores(REACH * unit)
+            return self.distribution.at_scores(LARGEST_SCORE * unit)
         low, high = np.log(self.bounds) if self.scale == "log" else self.bounds
         coordinates = (low * (1 - unit) + high * (1 + unit)) / 2
         return np.clip(np.exp(coordinates) if self.scale == "log" else coordinates, *self.bounds)
 
     def unit_slope(self, coordinates: Array) -> Array | float:
-        """The derivative of the unit coordinate."""
+        """The derivative of the unit coordinate with respect to the coordinate."""
         if self.in_scores:
-            return self.distribution.score_slope(coordinates) / REACH
+            return self.distribution.score_slope(coordinates) / LARGEST_SCORE
         return self.unit_line[1] / coordinates if self.scale == "log" else self.unit_line[1]
 
     def length_weights(self, coordinates: Array) -> Array:
@@ -220,7 +247,7 @@ class Axis:
         return inexact.find(category_text(item)) if position is None else position
 
     def quantile(self, shares: Array) -> Array:
-        """The coordinates that map uniform shares in [0, 1] to the axis's own measure."""
+        """The quantile function: it maps uniform numbers in [0, 1] to samples of this axis."""
         if self.distribution:
             from scipy.special import ndtri
 
@@ -230,13 +257,13 @@ class Axis:
         return self.nodes[np.minimum((shares * len(self.nodes)).astype(int), len(self.nodes) - 1)]
 
     def at_scores(self, scores: Array) -> Array:
-        """The same for standard normal scores."""
+        """The coordinates at the quantiles that these standard normal scores have."""
         from scipy.special import ndtr
 
         return self.distribution.at_scores(scores) if self.distribution else self.quantile(ndtr(scores))
 
     def describe(self) -> str:
-        """The kind and extent of the axis, which is also the measure that averages assume on it."""
+        """The kind and extent of the axis, in words."""
         if self.distribution:
             return str(self.distribution) + (" on [{:.6g}, {:.6g}]".format(*self.range) if self.range else "")
         if self.categorical:
@@ -251,61 +278,37 @@ class Axis:
         return f"continuous on {extent}" if self.continuous else f"{len(self.nodes)} nodes on {extent}"
 
     def as_dict(self) -> dict[str, Any]:
+        """The arguments that make this axis again, as they are written in a config or a model file."""
         fields = asdict(self) | {"distribution": self.distribution and self.distribution.as_dict()}
         return {key: value for key, value in fields.items() if value is not None and value is not False}
 
 
-def _coefficients(given: Any) -> tuple[tuple[str, float], ...]:
-    try:
-        pairs = tuple((str(name), float(value)) for name, value in dict(given).items())
-    except (TypeError, ValueError):
-        raise InputError(f"an axis's correlation maps names to numbers, unlike {given!r:.60}") from None
-    for name, value in pairs:
-        if not -1 < value < 1:
-            raise InputError(
-                f"the correlation with {name} must lie between -1 and 1, not {value:g}", "correlation"
-            )
-    return pairs
-
-
 def _node_for_empty(values: Array, scale: str) -> float:
-    """As far below the values as they are wide, so that a smooth fit can give it a level of its own."""
+    """A node as far below the values as their range is wide, so that a smooth fit can treat it separately."""
     low, high = values[0], values[-1]
     if scale == "log":
         return low / max(high / low, 2)
     return low - (high - low or max(abs(low), 1))
 
 
-def _integer_interval(given: Any) -> tuple[float, float]:
-    low, high = _interval(given, 1)
-    if not (low.is_integer() and high.is_integer()):
-        raise InputError(f"the range of an integer axis must be whole numbers, not [{low:g}, {high:g}]")
-    limits.whole_number("the number of integers in the range", high - low + 1, 1, limits.NODES)
-    return low, high
-
-
-def _interval(given: Any, points: int | None) -> tuple[float, float]:
+def as_axis(item: Any) -> Axis:
+    """An axis from an `Axis`, a SciPy distribution, a dict of arguments, a pair, or a list of values."""
+    if isinstance(item, Axis):
+        return item
+    if hasattr(item, "cdf"):
+        return Axis(distribution=item)
+    if isinstance(item, Mapping):
+        for key in item:
+            if key not in Axis.__dataclass_fields__:
+                raise InputError(
+                    f"an axis has no key {key!r}; {suggestion(str(key), Axis.__dataclass_fields__)}"
+                )
+        return Axis(**item)
+    if isinstance(item, str) or not hasattr(item, "__len__"):
+        raise InputError(f"an axis must be an Axis, a pair (low, high) or a list of values, not {item!r}")
+    if len(item) == 2 and all(isinstance(end, Real) and not isinstance(end, bool) for end in item):
+        return Axis(range=item)
     try:
-        low, high = map(float, given)
-    except (TypeError, ValueError, OverflowError):
-        raise InputError(f"range must be two numbers, [low, high], not {given!r}") from None
-    if not math.isfinite(high - low):
-        raise InputError(f"range must be finite, not [{low:g}, {high:g}]")
-    if low > high:
-        raise InputError(f"range [{low:g}, {high:g}] is reversed; write [{high:g}, {low:g}]")
-    if high - low <= 4 * (points or 2) * math.ulp(max(abs(low), abs(high))) and points != 1:
-        raise InputError(f"range [{low:g}, {high:g}] is empty; for a fixed value write values: [{low:g}]")
-    return low, high
-
-
-def _levels(given: Any) -> tuple[Any, ...]:
-    if isinstance(given, str) or not hasattr(given, "__len__"):
-        raise InputError(f"values must be a list, not {given!r}")
-    numeric = all(isinstance(value, Real) and not isinstance(value, bool) for value in given)
-    limits.whole_number("the number of values", len(given), 1, limits.NODES if numeric else limits.CATEGORIES)
-    levels: list[Any] = sorted(map(float, given)) if numeric else list(map(str, given))
-    if numeric and not np.isfinite(levels).all():
-        raise InputError("values must be finite")
-    if len(set(levels)) < len(levels):
-        raise InputError("values must all differ")
-    return tuple(levels)
+        return Axis(values=item)
+    except InputError as error:
+        raise InputError(f"the axis {item!r:.60}: {error}; give each variable its own (low, high)") from None

@@ -1,7 +1,7 @@
-"""The functions of one unit coordinate that a core's middle index runs over.
+"""The bases: the functions of one unit coordinate over which the middle index of a core runs.
 
-Every basis is piecewise polynomial. `pieces` rewrites a core in Legendre polynomials on each piece, and
-that is the only form that evaluation, differentiation and integration need to know.
+Every basis is piecewise polynomial. Its method `pieces` rewrites a core in Legendre polynomials on each
+piece, which is the only form that evaluation, differentiation and integration need to know.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,8 @@ from ttfit.model.axis import Axis
 from ttfit.model.pieces import Pieces, legendre_on_pieces
 from ttfit.tensor.linalg import Array
 
-# A distribution is resolved by so many panels a piece, each with so many more points than its rule has.
+# The fine rule for a distribution has SCORE_PANELS panels on each piece. Each panel has SPARE_POINTS more
+# points than the Gauss rule that is derived from it.
 SCORE_PANELS, SPARE_POINTS = 12, 10
 
 
@@ -56,7 +57,7 @@ class Polynomials:
 
 @dataclass(frozen=True)
 class Nodal:
-    """One coefficient a node: the value there. Between numeric nodes, the not-a-knot cubic spline."""
+    """The coefficients are the values at the nodes. Numeric nodes are joined by a not-a-knot spline."""
 
     axis: Axis
 
@@ -66,7 +67,7 @@ class Nodal:
 
     @property
     def steps(self) -> Polynomials:
-        """The basis with the same values at the nodes that is constant around each."""
+        """The piecewise constant basis with one piece around each node."""
         nodes = self.axis.to_unit(self.axis.nodes)
         return Polynomials(0, tuple((nodes[1:] + nodes[:-1]) / 2))
 
@@ -96,7 +97,7 @@ def basis_from_dict(description: dict[str, Any], axis: Axis) -> Basis:
         return Nodal(axis)
     basis = Polynomials(description["degree"], tuple(map(float, description["knots"])))
     if not isinstance(basis.degree, int) or basis.degree < 0 or not (np.diff(basis.breaks) > 0).all():
-        raise InputError(f"{description} is no basis")
+        raise InputError(f"{description} is not a valid basis")
     return basis
 
 
@@ -104,14 +105,14 @@ _gauss_rule = lru_cache(maxsize=128)(legendre.leggauss)
 
 
 def gauss_points(breaks: Array, count: int) -> tuple[Array, Array]:
-    """Points and weights, summing to one, that average degree 2·count − 1 exactly on each piece."""
+    """The Gauss-Legendre rule with `count` points on each piece. The weights sum to one over [−1, 1]."""
     local, weights = _gauss_rule(count)
     halves = np.diff(breaks)[:, None] / 2
     return (breaks[:-1, None] + halves * (local + 1)).ravel(), (halves * weights / 2).ravel()
 
 
 def quadrature(axis: Axis, breaks: Array, degree: int) -> tuple[Array, Array]:
-    """Unit points and weights of the axis's measure, exact for products of two functions of `degree`."""
+    """Unit points and weights that average products of two polynomials of `degree` exactly on this axis."""
     if axis.distribution:
         return _distribution_rule(axis, tuple(breaks.tolist()), degree + 1)
     if axis.continuous:
@@ -121,7 +122,7 @@ def quadrature(axis: Axis, breaks: Array, degree: int) -> tuple[Array, Array]:
 
 @lru_cache(maxsize=4 * limits.VARIABLES)
 def _distribution_rule(axis: Axis, breaks: tuple[float, ...], count: int) -> tuple[Array, Array]:
-    """Gauss's rule on each piece, by the Lanczos process on a fine rule in normal scores."""
+    """The distribution's Gauss rule on each piece, by the Lanczos process on a fine rule in normal scores."""
     from scipy.linalg import eigh_tridiagonal
 
     cuts, points, weights = axis.distribution.scores(axis.from_unit(np.array(breaks))), [], []

@@ -1,8 +1,8 @@
 """The distribution of an uncertain input, and the unit coordinate in which it is modelled.
 
-The unit coordinate is the normal score Φ⁻¹(F(x)) over `REACH`, so that polynomials in it are Hermite's and
-long tails are drawn in. Where the value itself spreads the middle half of the mass more widely, as for a
-uniform or a truncated distribution, the unit coordinate is linear in the value instead.
+The unit coordinate is the normal score Φ⁻¹(F(x)) divided by `LARGEST_SCORE`. Orthogonal polynomials in it are
+the Hermite polynomials, and long tails are compressed. But if the interquartile range fills a larger share of
+the axis in the value itself, as for a uniform or a truncated distribution, it is linear in the value instead.
 """
 
 import math
@@ -18,10 +18,10 @@ from ttfit.errors import InputError, suggestion
 from ttfit.tensor.linalg import Array
 
 # Models end at this normal score. Each tail beyond it has a probability of 1e-9.
-REACH = 6.0
-# The share of the axis that the middle half of the mass takes in normal scores, rounded down.
+LARGEST_SCORE = 6.0
+# The share of the axis that the interquartile range fills in normal scores, rounded down.
 NORMAL_MIDDLE = 0.112
-# Quantiles interpolated between so many scores are right to about a millionth of the spread.
+# Quantiles interpolated between this many scores are accurate to about a millionth of the spread.
 TABULATED_SCORES = 401
 ALIASES = {
     "normal": "norm",
@@ -63,7 +63,7 @@ class Distribution:
             if np.isnan(result._frozen.support()).any():
                 raise InputError(f"{result} has parameters that its family does not allow")
             if not (result._mass > 1e-300 and 0 < result.bounds[1] - result.bounds[0] < math.inf):
-                raise InputError(f"{result} has no spread in its range")
+                raise InputError(f"{result} has no probability in its range, or all of it at one value")
         return result
 
     def __str__(self) -> str:
@@ -88,7 +88,7 @@ class Distribution:
 
     def at_scores(self, scores: Array) -> Array:
         """The values with these normal scores."""
-        return self._quantile_function(np.clip(scores, -REACH, REACH))
+        return self._quantile_function(np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE))
 
     @cached_property
     def _quantile_function(self) -> Callable[[Array], Array]:
@@ -98,12 +98,12 @@ class Distribution:
 
         if type(self._frozen.dist)._ppf is not rv_continuous._ppf:
             return self._exact_quantiles
-        scores = np.linspace(-REACH, REACH, TABULATED_SCORES)
+        scores = np.linspace(-LARGEST_SCORE, LARGEST_SCORE, TABULATED_SCORES)
         values = self._exact_quantiles(scores)
         return PchipInterpolator(scores, values) if np.isfinite(values).all() else self._exact_quantiles
 
     def _exact_quantiles(self, scores: Array) -> Array:
-        """Each comes from its nearer tail, which keeps its digits."""
+        """Each quantile is computed from the nearer tail, which avoids cancellation."""
         from scipy.special import ndtr
 
         below = np.asarray(self._cut[0][0] + self._mass * ndtr(scores))
@@ -121,9 +121,10 @@ class Distribution:
         less = np.where(below < 0.5, below - first_below, first_above - above) / self._mass
         more = np.where(below < 0.5, last_below - below, above - last_above) / self._mass
         tail = ndtri(np.maximum(np.minimum(less, more), 0))
-        return np.clip(np.where(less < more, tail, -tail), -REACH, REACH)
+        return np.clip(np.where(less < more, tail, -tail), -LARGEST_SCORE, LARGEST_SCORE)
 
     def score_slope(self, values: Array) -> Array:
+        """The derivative of `scores`."""
         return (
             self._frozen.pdf(values)
             / self._mass
@@ -133,9 +134,11 @@ class Distribution:
 
     @cached_property
     def _extent(self) -> Array:
-        """The ends of the support, or of the reach where it has none."""
+        """The ends of the support. An infinite end is replaced by the value at the largest score."""
         support = np.clip(self._frozen.support(), *self.interval)
-        return np.where(np.isfinite(support), support, self.at_scores(np.array([-REACH, REACH])))
+        return np.where(
+            np.isfinite(support), support, self.at_scores(np.array([-LARGEST_SCORE, LARGEST_SCORE]))
+        )
 
     @cached_property
     def linear(self) -> bool:
@@ -145,7 +148,7 @@ class Distribution:
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
-        low, high = self._extent if self.linear else self.at_scores(np.array([-REACH, REACH]))
+        low, high = self._extent if self.linear else self.at_scores(np.array([-LARGEST_SCORE, LARGEST_SCORE]))
         return float(low), float(high)
 
 
@@ -186,7 +189,7 @@ def _from_mapping(name: Any, given: Any) -> tuple[str, dict[str, float]]:
 
 
 def _from_moments(family: str, mean: float, std: float) -> dict[str, float]:
-    """A family with a shape keeps its lower end at zero."""
+    """SciPy's parameters for this mean and standard deviation. A family with a shape keeps loc = 0."""
     from scipy.optimize import brentq
 
     standard, names = _family(family), _names(family)

@@ -1,16 +1,15 @@
-"""The axes of a function together: turning users' points into coordinates and back."""
+"""The axes of a function together, and the conversion of users' points to coordinates and back."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ttfit import limits
 from ttfit.errors import InputError, suggestion
-from ttfit.model.axis import Axis
+from ttfit.model.axis import Axis, as_axis
 from ttfit.model.names import NameIndex, category_text
 from ttfit.model.normal_space import copula_factor, even_normals
 from ttfit.model.unit_map import UnitMap
@@ -25,15 +24,15 @@ EVEN_POINTS = 2**16
 
 
 class Domain(tuple[Axis, ...]):
-    """A tuple of axes, made from a list or a mapping by name of axes, pairs, category lists or dicts."""
+    """A tuple of axes. It is made from a list, or a dict by name, of anything that `as_axis` accepts."""
 
     copula: Array | None  # the Cholesky factor of the correlation, if any inputs are correlated
 
     def __new__(cls, given: AxesLike) -> "Domain":
         if isinstance(given, Mapping):
-            axes = [replace(_as_axis(item), name=name) for name, item in given.items()]
+            axes = [replace(as_axis(item), name=name) for name, item in given.items()]
         elif isinstance(given, Iterable):
-            axes = [_as_axis(item) for item in given]
+            axes = [as_axis(item) for item in given]
         else:
             raise InputError(f"axes must be a list with one entry a variable, not {given!r}")
         limits.whole_number("the number of variables", len(axes), 1, limits.VARIABLES)
@@ -101,6 +100,7 @@ class Domain(tuple[Axis, ...]):
         return [k for k, axis in enumerate(self) if axis.whole and not axis.may_be_empty]
 
     def reordered(self, order: Sequence[int]) -> "Domain":
+        """The domain of the axes at these positions. Each keeps its name."""
         names = self.names
         return Domain({names[k]: self[k] for k in order})
 
@@ -110,7 +110,7 @@ class Domain(tuple[Axis, ...]):
         return np.stack([axis.at_scores(row) for axis, row in zip(self, scores)], axis=1)
 
     def quantiles(self, shares: Array) -> Array:
-        """The same for independent uniform points."""
+        """The coordinates (m, d) that map independent uniform points to the inputs' distribution."""
         if self.copula is not None:
             from scipy.special import ndtri
 
@@ -118,7 +118,7 @@ class Domain(tuple[Axis, ...]):
         return np.stack([axis.quantile(column) for axis, column in zip(self, shares.T)], axis=1)
 
     def sample(self, rng: np.random.Generator, count: int) -> Array:
-        """Coordinates (count, d) drawn from the axes' own measures."""
+        """Random coordinates (count, d) from the inputs' distribution."""
         return self.quantiles(rng.random((count, len(self))))
 
     def even_sample(self) -> Array:
@@ -188,9 +188,10 @@ class Domain(tuple[Axis, ...]):
         return points
 
     def arguments(self, coordinates: Array, one_by_one: bool) -> Array:
-        """Points as a simulator receives them. Given one at a time, whole numbers are integers.
+        """Points as a simulator receives them.
 
-        An array of many points has one type: integers if every axis is an integer axis, else floats.
+        If it takes one point at a time, whole numbers are integers. An array of many points has one type:
+        integers if every axis is an integer axis, and floats otherwise.
         """
         points = self.decode(coordinates)
         if all(axis.integer for axis in self):
@@ -279,7 +280,7 @@ class Domain(tuple[Axis, ...]):
         return wrapped
 
     def match(self, keys: Sequence[Any]) -> list[Any]:
-        """For each axis, the column of that name. Unnamed axes also take columns in order."""
+        """For each axis, the key of the column with its name. Unnamed axes take the columns in order."""
         positions = list(map(NameIndex(keys).find, self.names))
         if None not in positions:
             return [keys[position] for position in positions if position is not None]
@@ -296,7 +297,7 @@ class Domain(tuple[Axis, ...]):
         return points
 
     def limits(self) -> Array:
-        """Bounds (2, d), widened by rounding error so that a node computed another way is inside."""
+        """The bounds (2, d), widened by a rounding error so that a node computed in another way is inside."""
         return np.array(self._limits)
 
     @cached_property
@@ -313,7 +314,10 @@ class Domain(tuple[Axis, ...]):
         return outside
 
     def confine(self, coordinates: Array, clip: bool, first_row: int = 0) -> Array:
-        """The coordinates within bounds. Those outside are an error unless `clip` is set; NaN always is."""
+        """The coordinates within bounds. One outside is clipped if `clip` is set, and an error otherwise.
+
+        NaN is always an error. Messages number the rows from `first_row`.
+        """
         bad = np.isnan(coordinates) if clip else self.outside(coordinates)
         if np.count_nonzero(bad):
             row, k = np.argwhere(bad)[0]
@@ -344,25 +348,3 @@ def as_numbers(column: Array, name: str) -> Array:
                 [np.nan if category_text(item) == "" else item for item in column], dtype=object
             )
     return real_array(column, name)
-
-
-def _as_axis(item: Any) -> Axis:
-    if isinstance(item, Axis):
-        return item
-    if hasattr(item, "cdf"):
-        return Axis(distribution=item)
-    if isinstance(item, Mapping):
-        for key in item:
-            if key not in Axis.__dataclass_fields__:
-                raise InputError(
-                    f"an axis has no key {key!r}; {suggestion(str(key), Axis.__dataclass_fields__)}"
-                )
-        return Axis(**item)
-    if isinstance(item, str) or not hasattr(item, "__len__"):
-        raise InputError(f"an axis must be an Axis, a pair (low, high) or a list of values, not {item!r}")
-    if len(item) == 2 and all(isinstance(end, Real) and not isinstance(end, bool) for end in item):
-        return Axis(range=item)
-    try:
-        return Axis(values=item)
-    except InputError as error:
-        raise InputError(f"the axis {item!r:.60}: {error}; give each variable its own (low, high)") from None

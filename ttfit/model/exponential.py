@@ -1,8 +1,9 @@
-"""The exponential of a series, by a TT-SVD in which each unfolding is sampled.
+"""The exponential of a `Series`, by a TT-SVD in which each unfolding is sampled.
 
-It runs from the last core to the first. At each, the values at (entry and earlier variables of one point,
-node, later variables of another) are one matrix product. Least squares over the later variables expresses
-them in the functions found so far, and an SVD over the earlier ones gives the next.
+The decomposition runs from the last core to the first. At each core, a row of the sample is a prefix (an
+entry, and the earlier variables of a random point), and a column is a suffix (the later variables of a random
+point). For each node, the values are one matrix product. Least squares over the suffixes expresses them in
+the functions found so far, and an SVD over the prefixes then gives the next core.
 """
 
 import numpy as np
@@ -13,8 +14,8 @@ from ttfit.tensor.linalg import Array, leading_columns
 from ttfit.tensor.threads import chunks
 from ttfit.tensor.train import TensorTrain
 
-# The ranks stay well below the number of beginnings, and that well below the number of endings.
-MOST_RANK, BEGINNINGS, ENDINGS = 64, 384, 2_000
+# The ranks stay well below the number of prefixes, which stays well below the number of suffixes.
+MOST_RANK, PREFIXES, SUFFIXES = 64, 384, 2_000
 # An exponential needs a higher degree than its exponent.
 SPARE_DEGREES = 6
 
@@ -26,13 +27,13 @@ def exponential(
 
     Each entry's error is about `tolerance` times its entry of `scales`.
     """
-    units = joint.axes.units(joint.axes.sample(rng, ENDINGS))
-    entries = np.linspace(0, len(scales) - 1, BEGINNINGS).round().astype(int)
+    units = joint.axes.units(joint.axes.sample(rng, SUFFIXES))
+    entries = np.linspace(0, len(scales) - 1, PREFIXES).round().astype(int)
     first = joint.train.cores[0][0]
     lefts = [first[entries].T]
     for k, pieces in zip(joint.order[1:-1], joint.pieces[1:-1]):
-        lefts.append(pieces.apply(lefts[-1], units[k, :BEGINNINGS]))
-    right = found = np.ones((1, ENDINGS))
+        lefts.append(pieces.apply(lefts[-1], units[k, :PREFIXES]))
+    right = found = np.ones((1, SUFFIXES))
     bases: list[Basis] = []
     cores: list[Array] = []
     for k, pieces, left in zip(joint.order[:0:-1], joint.pieces[:0:-1], lefts[::-1]):
@@ -44,9 +45,9 @@ def exponential(
             for matrix in pieces.at(nodes).transpose(1, 0, 2)
         ]
         kept = leading_columns(
-            (roots * values).reshape(-1, BEGINNINGS),
+            (roots * values).reshape(-1, PREFIXES),
             MOST_RANK,
-            atol=tolerance * (BEGINNINGS / len(lefts)) ** 0.5,
+            atol=tolerance * (PREFIXES / len(lefts)) ** 0.5,
         )
         core = (kept.reshape(len(nodes), len(found), -1) / roots).transpose(2, 0, 1)
         basis = Polynomials(degree, tuple(pieces.breaks[1:-1].tolist())) if axis.continuous else Nodal(axis)

@@ -25,7 +25,7 @@ from ttfit.model.support import Rows, Support
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import TensorTrain
 
-DENSITY = "density"  # the entry of the record that marks a density
+DENSITY = "density"  # the key in the record that marks the file of a density
 
 # What zipfile, NumPy and json raise on damaged content, and what a wrong structure raises here.
 _DAMAGE = (
@@ -38,7 +38,7 @@ def as_model(given: Any) -> Model:
     """The model of one output, given as itself, as the `Fit` that holds it, or as its file."""
     if not isinstance(model := as_model_or_outputs(given), Model):
         raise InputError(
-            "this takes the model of one real output; choose it, as in model['gain'] or model[3]"
+            "this needs the model of one real output; select one, as in model['gain'] or model[3]"
         )
     return model
 

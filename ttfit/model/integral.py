@@ -10,13 +10,17 @@ from ttfit.model.model import Model
 from ttfit.tensor.linalg import EPSILON, Array, deviation, rms
 from ttfit.tensor.train import TensorTrain
 
-# Residuals have heavy tails, so a sample's own standard error is often too small. It is multiplied by the
-# first, and the second is the share of the correction that is taken to lie where no point fell.
-HEAVY_TAILS, UNSEEN_SHARE = 2.0, 0.1
+# Residuals have heavy tails, so a sample's own standard error is often too small. It is multiplied by this.
+HEAVY_TAILS = 2.0
+# This share of the Monte Carlo correction is added to its error, for the places where no point fell.
+UNSEEN_SHARE = 0.1
+# The random points that measure how much of the box lies outside the support.
 SUPPORT_POINTS = 2_000
 
 
 class Integral(NamedTuple):
+    """An estimate of an integral, `value`, with its `standard_error`."""
+
     value: float
     standard_error: float
 
@@ -33,12 +37,12 @@ def residual_integral(domain: Domain, points: Array, residuals: Array, exhaustiv
 
 
 def held_out_integral(domain: Domain, residuals: Array) -> Integral:
-    """Its size alone, for residuals whose points are unknown, or that a later fit has absorbed."""
+    """The uncertainty alone, for residuals whose points are unknown or were included in a later fit."""
     return uniform_integral_error(domain, rms(residuals), len(residuals), float(residuals.mean()))
 
 
 def uniform_integral_error(domain: Domain, error: float, count: int, bias: float = 0.0) -> Integral:
-    """What `count` independent values, each with this error, leave unknown of the integral."""
+    """The uncertainty of the integral from `count` independent values that each have this error."""
     stretches = [axis.length_weights(axis.quantile((np.arange(256) + 0.5) / 256)) for axis in domain]
     volume = math.prod(float(stretch.mean()) for stretch in stretches)
     unevenness = math.prod(rms(stretch) / float(stretch.mean()) for stretch in stretches)
@@ -67,7 +71,7 @@ def integral(model: Model, residual: Integral) -> Integral:
 
 
 def _extrapolated(model: Model) -> float:
-    """What the part of the box where the model has no support may add to the error of its mean."""
+    """The error of the mean that may come from the part of the box outside the model's support."""
     if not model.support:
         return 0.0
     share = float(model.unsupported(model.axes.sample(np.random.default_rng(0), SUPPORT_POINTS)).mean())
@@ -75,9 +79,9 @@ def _extrapolated(model: Model) -> float:
 
 
 def _between_nodes(model: Model, value: float) -> float:
-    """How far the integral moves under cruder rules on the grids: trapezoids, or splines on half the nodes.
+    """The error of interpolating between nodes, judged by how much cruder rules change the integral.
 
-    The first is sharp for peaks, the second for smooth functions, and each errs more than the model's spline.
+    The trapezoidal rule gives the tighter bound for peaks, and splines on half the nodes for smooth functions.
     """
     from scipy.interpolate import CubicSpline
 

@@ -110,7 +110,7 @@ class Series:
 def joined(components: Sequence[Model], loadings: Array, means: Array, tolerance: float) -> Model:
     """The joint model of means[j] + Σₖ componentsₖ · loadings[k, j].
 
-    Rounding changes the components by about `tolerance` in all, in the root mean square.
+    It is rounded so that the components change by about `tolerance` in total, in the root mean square.
     """
     leader, count = max(components, key=lambda model: max(model.ranks)), len(components)
     share = tolerance / (count * len(leader.axes)) ** 0.5
@@ -129,7 +129,7 @@ def joined(components: Sequence[Model], loadings: Array, means: Array, tolerance
     constant = TensorTrain(vector[None, :, None] for vector in [means, *map(algebra.ones, bases)])
     first, *rest = total.cores
     train = TensorTrain([loadings.T @ first, *changes.backward(rest)]) + constant
-    name = "#" * (1 + max(map(len, leader.axes.names)))  # unlike any input's
+    name = "#" * (1 + max(map(len, leader.axes.names)))  # a name that no input has
     numbers = Axis(values=range(len(means)), name=name)
     axes = Domain([numbers, *leader.axes.reordered(range(len(leader.axes)))])
     return Model(train, axes, [Nodal(numbers), *bases], order=[0, *(k + 1 for k in leader.order)])

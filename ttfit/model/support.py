@@ -13,18 +13,19 @@ from ttfit.tensor.linalg import Array
 from ttfit.tensor.neighbours import nearest
 from ttfit.tensor.threads import chunks, parallel_map, serial_blas
 
-# Averages over the region where a function works are taken on so many random points.
+# Averages over the region where a function works are taken on this many random points.
 POPULATION = 50_000
-# Between more levels than this, interpolation adds no doubt worth counting.
+# On an axis with more nodes than this, the error of interpolation is neglected.
 FEW_LEVELS = 10
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Measured points that leave part of their box empty.
+    """The measured points of a table, when they leave part of their box empty.
 
-    `metric` (numeric axes, r) maps unit coordinates to places between which distance is measured, and a
-    point further than `radius` from every row is outside. `dependent` columns are not free to combine.
+    `metric` (numeric axes, r) maps unit coordinates to the space in which distances are measured. A point
+    further than `radius` from every row is outside. `dependent` says that the columns constrain each other,
+    so that not every combination of their values can occur.
     """
 
     domain: Domain
@@ -34,7 +35,7 @@ class Rows:
     dependent: bool
 
     def places(self, coordinates: Array) -> Array:
-        """Another category counts as much as a typical difference in one number."""
+        """The points in the space of distances. Two categories are a typical numeric distance apart."""
         numeric = [not axis.categorical for axis in self.domain]
         categories = [
             coordinates[:, [k]] == axis.nodes for k, axis in enumerate(self.domain) if axis.categorical
@@ -62,9 +63,10 @@ class Rows:
 
 @dataclass(frozen=True)
 class Support:
-    """`spread` is the standard deviation of the fitted values: about how wrong a guess would be.
+    """The part of the box in which a model can be trusted.
 
-    `failure_odds` models the log odds that the function fails.
+    `spread` is the standard deviation of the fitted values, which is about the error of an uninformed guess.
+    `failure_odds` is a model of the log odds that the function fails.
     """
 
     domain: Domain
@@ -126,7 +128,7 @@ class Support:
 
     @cached_property
     def population(self) -> Array | None:
-        """The points that averages describe, if not the whole box."""
+        """The points over which averages are taken, or None for the whole box."""
         if self.rows and self.rows.dependent:
             return self.rows.coordinates
         if self.failure_odds is None:

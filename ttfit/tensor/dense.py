@@ -15,13 +15,33 @@ from ttfit.tensor.linalg import EPSILON, Array, leading_columns, qr, triangle
 from ttfit.tensor.threads import chunks, parallel_map, serial_blas
 from ttfit.tensor.train import Ranks, TensorTrain, bond_ranks, real_array, require_tolerances
 
+# Up to this many entries, neither limiting the threads of BLAS nor a blocked QR is worth its overhead.
 SMALL_ARRAY = 500
 
 
 def tt_svd(
     tensor: ArrayLike, *, rtol: float = 0.0, atol: float = 0.0, ranks: Ranks | None = None
 ) -> TensorTrain:
-    """The train within max(rtol·norm, atol) of a dense tensor, by one truncated SVD a bond."""
+    """Decompose a dense array into a tensor train, by one truncated SVD for each bond.
+
+    Parameters
+    ----------
+    tensor : array_like of shape (n_1, ..., n_d)
+        Real, finite entries.
+    rtol, atol : float
+        The train differs from the array by at most max(rtol·norm, atol) in the Frobenius norm, unless
+        `ranks` forces a larger error. By default it is exact up to rounding errors.
+    ranks : int or sequence of int, optional
+        Upper bounds: one for all bonds, or one for each, with or without the 1s at both ends.
+
+    Returns
+    -------
+    TensorTrain
+
+    References
+    ----------
+    I. V. Oseledets, "Tensor-train decomposition", SIAM Journal on Scientific Computing 33 (2011).
+    """
     require_tolerances(rtol, atol)
     rest = dense = real_array(tensor, "the tensor")
     size, exponent = math.sqrt(np.vdot(rest, rest)), 0
@@ -33,7 +53,6 @@ def tt_svd(
     allowed = max(rtol * size, gauge.times_power_of_two(atol, -exponent))
     tolerance = max(allowed / math.sqrt(max(dense.ndim - 1, 1)), 16 * EPSILON * size)
     cores, rank = [], 1
-    # BLAS uses no threads on a small array anyway.
     with serial_blas() if dense.size > SMALL_ARRAY else nullcontext():
         for k, nodes in enumerate(dense.shape[:-1]):
             unfolding = rest.reshape(rank * nodes, -1)
@@ -55,7 +74,26 @@ def _narrowed(matrix: Array) -> Array:
 
 @serial_blas()
 def maxvol(matrix: ArrayLike, *, bound: float = 1.01) -> Array:
-    """r rows of a tall (n, r) matrix that express every other row with coefficients within `bound`."""
+    """Choose r rows of a tall matrix whose submatrix has a locally maximal volume |det|.
+
+    Parameters
+    ----------
+    matrix : array_like of shape (n, r)
+        A matrix with n ≥ r. It may be rank deficient.
+    bound : float
+        Every row is a combination of the chosen ones with coefficients of at most this size. A value closer
+        to one takes more exchanges of rows.
+
+    Returns
+    -------
+    ndarray of int, shape (r,)
+        The numbers of the chosen rows.
+
+    References
+    ----------
+    S. A. Goreinov, I. V. Oseledets, D. V. Savostyanov, E. E. Tyrtyshnikov and N. L. Zamarashkin, "How to
+    find a good submatrix", in Matrix Methods: Theory, Algorithms and Applications (2010).
+    """
     tall = _finite(matrix, "the matrix")
     if tall.ndim != 2 or len(tall) < tall.shape[1]:
         raise InputError(f"maxvol needs a matrix with at least as many rows as columns, not {tall.shape}")
@@ -89,7 +127,26 @@ class Skeleton(NamedTuple):
 
 @serial_blas()
 def skeleton(matrix: ArrayLike, rank: int) -> Skeleton:
-    """The skeleton decomposition, with rows and columns chosen by alternating maxvol."""
+    """Approximate a matrix from a few of its rows and columns, which alternating `maxvol` steps choose.
+
+    Parameters
+    ----------
+    matrix : array_like of shape (m, n)
+        The matrix M.
+    rank : int
+        The number of rows and of columns, at most min(m, n).
+
+    Returns
+    -------
+    Skeleton
+        The named tuple (rows, columns, left, right), with M ≈ left @ right. `rows` and `columns` have the
+        shape (rank,), `left` is M[:, columns], and `right` (rank, n) is M[rows, columns]⁻¹ M[rows].
+
+    References
+    ----------
+    S. A. Goreinov, E. E. Tyrtyshnikov and N. L. Zamarashkin, "A theory of pseudoskeleton approximations",
+    Linear Algebra and its Applications 261 (1997).
+    """
     dense = _finite(matrix, "the matrix")
     if dense.ndim != 2:
         raise InputError(f"a skeleton needs a matrix, not an array of shape {dense.shape}")

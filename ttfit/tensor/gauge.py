@@ -1,6 +1,6 @@
-"""Moving the weight of a train between its cores without changing the tensor.
+"""Changes of gauge: orthogonalising the cores of a train without changing its tensor.
 
-Norms of long trains overflow, so sweeps divide powers of two out as they go and carry the exponent.
+The norm of a long train may overflow, so each sweep divides out powers of two and returns their exponent.
 """
 
 import math
@@ -23,6 +23,7 @@ def mirrored(cores: Sequence[Array]) -> list[Array]:
 
 
 def from_left(matrix: Array, core: Array) -> Array:
+    """The core with a matrix multiplied onto its left rank index."""
     return (matrix @ core.reshape(len(core), -1)).reshape(len(matrix), core.shape[1], -1)
 
 
@@ -35,7 +36,7 @@ def multiplied_out(cores: Sequence[Array]) -> Array:
 
 
 def split(core: Array) -> tuple[Array, Array]:
-    """A left-orthogonal core, and the matrix that it hands to its right neighbour."""
+    """The QR decomposition of a core: a left-orthogonal core, and the factor for its right neighbour."""
     orthogonal, rest = qr(core.reshape(-1, core.shape[2]))
     return orthogonal.reshape(*core.shape[:2], -1), rest
 
@@ -53,14 +54,15 @@ def left_orthogonal(cores: Sequence[Array]) -> tuple[list[Array], int]:
 
 
 def right_orthogonal(cores: Sequence[Array]) -> tuple[list[Array], int]:
+    """The mirror image of `left_orthogonal`: all cores but the first are right-orthogonal."""
     result, exponent = left_orthogonal(mirrored(cores))
     return mirrored(result), exponent
 
 
 def right_factors(cores: Sequence[Array]) -> tuple[list[Array], int]:
-    """For each core, R with RᵀR proportional to the Gram matrix of the train from there on.
+    """For each core, R with RᵀR proportional to the Gram matrix of the train from that core on, and e.
 
-    The first is 1 × 1: plus or minus the norm divided by 2^e. Also e.
+    The first R is 1 × 1. It is plus or minus the norm of the train divided by 2^e.
     """
     factors, exponent = [np.ones((1, 1))], 0
     for core in reversed(cores):
@@ -78,19 +80,19 @@ def rescaled(cores: Sequence[Array], exponent: int) -> list[Array]:
 
 
 def centred_first(cores: Sequence[Array]) -> list[Array]:
-    """Right-orthogonal cores with the whole weight in the first, for trains of moderate norm."""
+    """Right-orthogonal cores, except that the first carries the norm. The norm must not overflow."""
     result, exponent = right_orthogonal(cores)
     return [np.ldexp(result[0], exponent), *result[1:]]
 
 
 def centred_on_average(cores: Sequence[Array]) -> list[Array]:
-    """The same with cores orthonormal in the mean over their nodes, so that all products stay near one."""
+    """`centred_first` with cores orthonormal in the mean over their nodes, so that products stay near one."""
     roots = [math.sqrt(core.shape[1]) for core in cores]
     return [core * root for core, root in zip(centred_first([c / r for c, r in zip(cores, roots)]), roots)]
 
 
 def centres(cores: Sequence[Array]) -> Iterator[Array]:
-    """From cores that are right-orthogonal but for the first, each core in turn as the one that is not."""
+    """Each core in turn as the centre of orthogonality, starting from the result of `centred_first`."""
     centre = cores[0]
     for core in cores[1:]:
         yield centre

@@ -25,10 +25,10 @@ def row_hashes(points: Array, key: int = 0) -> Array:
 
 
 def row_groups(points: Array) -> Array:
-    """A number from zero for each row, the same for equal rows."""
+    """A label 0, 1, ... for each row, which is the same for equal rows."""
     return np.unique(row_hashes(points), return_inverse=True)[1]
 
 
 def distinct_rows(points: Array) -> Array:
-    """The rising numbers of the rows that no earlier row equals."""
+    """The positions of the first occurrence of each distinct row, in increasing order."""
     return np.sort(np.unique(row_hashes(points), return_index=True)[1])

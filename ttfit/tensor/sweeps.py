@@ -1,4 +1,4 @@
-"""Alternating least squares: the order of the work, whatever the samples are."""
+"""The order of the steps in alternating least squares, independent of the kind of samples."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
@@ -8,30 +8,38 @@ from ttfit.tensor.linalg import Array
 
 
 class Problem(Protocol):
-    """Samples that can summarise the cores on either side of one core, and solve for that core."""
+    """A least-squares problem that can be solved for one core at a time.
 
-    stride: int  # of so many summaries one is kept, and the others are made again when needed
+    A *side* summarises, for all samples, the cores to the left or to the right of a bond.
+    """
 
-    def edge(self) -> Any: ...
+    stride: int  # one side in this many is stored, and the others are recomputed when needed
 
-    def advance(self, side: Any, k: int, core: Array, forward: bool) -> Any: ...
+    def edge(self) -> Any:
+        """The side beyond an end of the train."""
 
-    def solve(self, k: int, left: Any, right: Any, core: Array) -> Array: ...
+    def advance(self, side: Any, k: int, core: Array, forward: bool) -> Any:
+        """The side after core k, which is given mirrored if the direction is not `forward`."""
 
-    def centred(self, cores: Sequence[Array]) -> list[Array]: ...
+    def solve(self, k: int, left: Any, right: Any, core: Array) -> Array:
+        """The best core k while the others stay fixed."""
 
-    def split(self, core: Array) -> tuple[Array, Array]: ...
+    def centred(self, cores: Sequence[Array]) -> list[Array]:
+        """The same train with all cores but the first right-orthogonal."""
+
+    def split(self, core: Array) -> tuple[Array, Array]:
+        """A left-orthogonal core, and the factor for its right neighbour."""
 
 
 class Sides:
-    """The summaries of the cores on one side of a core, as a sweep moves along `cores` and changes them."""
+    """The sides in one direction, kept up to date while a sweep moves along `cores` and changes them."""
 
     def __init__(self, problem: Problem, cores: Sequence[Array], forward: bool) -> None:
         self._problem, self._cores, self._forward = problem, cores, forward
         self._kept = {0: problem.edge()}  # by the number of cores summarised, in rising order
 
     def at(self, k: int) -> Any:
-        """The summary up to core k. Those that include core k are dropped, since it may change."""
+        """The side next to core k. Stored sides that include core k are dropped, since it may change."""
         last, stride, kept = len(self._cores) - 1, self._problem.stride, self._kept
         wanted = k if self._forward else last - k
         while (depth := next(reversed(kept))) > wanted:
@@ -46,7 +54,7 @@ class Sides:
 
 
 def sweeps(problem: Problem, start: Sequence[Array]) -> Iterator[list[Array]]:
-    """The cores after each sweep, there and back. The core being solved is the only non-orthogonal one."""
+    """The cores after each sweep, forwards and back. Only the core being solved is not orthogonal."""
     cores = problem.centred(start)
     lefts, rights = Sides(problem, cores, True), Sides(problem, cores, False)
 

@@ -20,7 +20,7 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Handing work to another thread pays from about this many seconds a piece.
+# A piece of work is worth handing to another thread if it takes at least this many seconds.
 LEAST_PIECE = 1.5e-4
 MOST_PIECES = 8
 
@@ -41,7 +41,7 @@ def _limits_one_thread(library: Any) -> bool:
 
 
 class _Limit:
-    """Keeps some libraries at one thread while anyone holds it."""
+    """Keeps some BLAS libraries at one thread for as long as it has any holders."""
 
     def __init__(self, per_thread: bool) -> None:
         self._per_thread, self._lock = per_thread, threading.Lock()
@@ -62,7 +62,7 @@ class _Limit:
 
 
 class _ThreadsLimit(_Limit, threading.local):
-    """Each thread sees one of its own."""
+    """A `_Limit` with separate state in each thread."""
 
 
 _of_process, _of_thread = _Limit(per_thread=False), _ThreadsLimit(per_thread=True)
@@ -75,6 +75,7 @@ def _hold(change: int) -> None:
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread. It may be nested, and serves as a decorator too."""
     _hold(1)
     try:
         yield
@@ -94,7 +95,7 @@ def callers_blas() -> Iterator[None]:
 
 
 def _thread_count() -> int:
-    """As many as BLAS was allowed. Apple's Accelerate cannot be asked, so there the environment says."""
+    """The threads that BLAS was allowed. For Apple's Accelerate, they are read from the environment."""
     if allowed := _of_process.allowed + _of_thread.allowed:
         return max(allowed)
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
@@ -110,7 +111,7 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 def parallel_map(
     task: Callable[[Item], Result], items: Iterable[Item], worthwhile: bool = True
 ) -> list[Result]:
-    """`task` on each item, in order; on several threads if that is `worthwhile`. Tasks may spread too."""
+    """The results of `task` on the items, in order. It uses threads if `worthwhile`, and may be nested."""
     items = list(items)
     if len(items) > 1 and worthwhile:
         with serial_blas():
@@ -153,7 +154,7 @@ def _shared(task: Callable[[Item], Result], items: list[Item], threads: int) -> 
 
 
 def piece_count(seconds: float, overhead: float = 0.0) -> int:
-    """Into how many pieces to cut about so much work, if each piece adds `overhead` seconds to it."""
+    """The number of pieces for work of about `seconds`, if each piece costs `overhead` seconds more."""
     count = 1 + (seconds > 2 * LEAST_PIECE + 2 * overhead)
     while count < MOST_PIECES and seconds > 80 * count * (LEAST_PIECE + overhead):
         count *= 2
@@ -161,21 +162,22 @@ def piece_count(seconds: float, overhead: float = 0.0) -> int:
 
 
 def share(rows: slice, number: int, count: int) -> slice:
-    """Piece `number` of the rows, cut into `count` of one size."""
+    """Part `number` of the rows, when they are cut into `count` equal parts."""
     size = rows.stop - rows.start
     return slice(rows.start + size * number // count, rows.start + size * (number + 1) // count)
 
 
 def portions(rows: int, seconds: float, overhead: float = 0.0) -> list[slice]:
-    """So many rows, cut into `piece_count` pieces."""
+    """Slices that cut range(rows) into `piece_count` equal parts."""
     count = piece_count(seconds, overhead)
     return [share(slice(0, rows), number, count) for number in range(count)]
 
 
 def totals(results: Iterable[Iterable[Any]]) -> list[Any]:
-    """The sums of the pieces' first results, of their second ones, and so on: in order, and in place."""
+    """Add up tuples of results position by position, in a fixed order and in place."""
     return list(reduce(lambda sums, terms: list(map(iadd, sums, terms)), results))
 
 
 def chunks(count: int, size: int) -> list[slice]:
+    """Slices that cut range(count) into parts of at most `size`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]

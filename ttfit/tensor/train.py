@@ -17,13 +17,27 @@ from ttfit.tensor.threads import chunks, parallel_map, serial_blas
 
 Ranks = int | Sequence[int]
 
-# Neighbouring cores are multiplied out for `at` while the product stays this small, and so in cache.
+# For `at`, neighbouring cores are multiplied out while the product is small enough to stay in cache.
 _MERGED_ENTRIES = 8_000
-_BATCH = 32_768
+_BATCH = 32_768  # rows of indices in one task of a thread
 
 
 class TensorTrain:
-    """An immutable tensor train. Cores have shape (r, n, r'), as in teneva, tntorch and TensorLy."""
+    """An immutable tensor in the tensor-train format: T[i₁, …, i_d] = G₁[:, i₁, :] ⋯ G_d[:, i_d, :].
+
+    Trains of one shape can be added, subtracted and multiplied entry by entry, with each other or with
+    numbers, and divided by numbers. Sums and products raise the ranks, and `round` lowers them again.
+
+    Parameters
+    ----------
+    cores : iterable of array_like
+        The d cores. Core k has the shape (r_k, n_k, r_{k+1}) with r_0 = r_d = 1, as in teneva, tntorch and
+        TensorLy. They are copied, and must be real and finite.
+
+    References
+    ----------
+    I. V. Oseledets, "Tensor-train decomposition", SIAM Journal on Scientific Computing 33 (2011).
+    """
 
     __array_ufunc__ = None  # so that a NumPy scalar times a train reaches __rmul__
 
@@ -55,14 +69,17 @@ class TensorTrain:
 
     @classmethod
     def constant(cls, shape: Sequence[int], value: float) -> "TensorTrain":
+        """The train of rank one with this `shape`, whose entries all equal `value`."""
         return cls(np.ones((1, n, 1)) for n in shape) * value
 
     @property
     def cores(self) -> list[Array]:
+        """The d cores, as a new list of read-only arrays (r_k, n_k, r_{k+1})."""
         return list(self._cores)
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each of the d axes."""
         return tuple(core.shape[1] for core in self._cores)
 
     @property
@@ -74,6 +91,17 @@ class TensorTrain:
         return f"TensorTrain(shape={self.shape}, ranks={self.ranks})"
 
     def at(self, indices: ArrayLike) -> Array:
+        """Look up entries.
+
+        Parameters
+        ----------
+        indices : array_like of int, shape (m, d) or (d,)
+            The indices, counted from zero. Negative ones are an error.
+
+        Returns
+        -------
+        ndarray of shape (m,), or float for a single index
+        """
         import ttfit.tensor.kernels as kernels  # this form of import is the fastest to repeat
 
         given = np.asarray(indices)
@@ -116,19 +144,32 @@ class TensorTrain:
         )
 
     def fibers(self, indices: ArrayLike, axis: int) -> Array:
-        """The fibers along `axis` through indices (m, d), as (m, n). Column `axis` is ignored."""
+        """Look up fibers: the lines of entries along one axis.
+
+        Parameters
+        ----------
+        indices : array_like of int, shape (m, d)
+            An entry on each fiber. Column `axis` is ignored.
+        axis : int
+            The axis along which the fibers run.
+
+        Returns
+        -------
+        ndarray of shape (m, shape[axis])
+        """
         axis = limits.whole_number("axis", axis, 0, len(self._cores) - 1)
         points = along(np.atleast_2d(indices), axis, np.arange(self.shape[axis]))
         return self.at(points).reshape(-1, self.shape[axis])
 
     @serial_blas()
     def full(self) -> Array:
+        """The dense array of all entries. It raises `InputError` if that would not fit into memory."""
         limits.require_memory("the dense tensor", 16 * entry_count(self.shape))
         return gauge.multiplied_out(self._cores).reshape(self.shape)
 
     @serial_blas()
     def dot(self, other: "TensorTrain") -> float:
-        """The sum of the products of entries."""
+        """The inner product with `other`, a train of the same shape: the sum of the products of entries."""
         self._require_same_shape(other)
         carried, exponent = np.ones((1, 1)), 0
         for mine, theirs in zip(self._cores, other._cores):
@@ -138,6 +179,7 @@ class TensorTrain:
         return gauge.times_power_of_two(carried.item(), exponent)
 
     def sum(self) -> float:
+        """The sum of all entries."""
         return self.dot(TensorTrain.constant(self.shape, 1.0))
 
     def norm(self) -> float:
@@ -155,7 +197,18 @@ class TensorTrain:
 
     @serial_blas()
     def orthogonalize(self, centre: int = 0) -> "TensorTrain":
-        """The same tensor with left-orthogonal cores before `centre` and right-orthogonal ones after."""
+        """The same tensor, with all cores but one orthogonal.
+
+        Parameters
+        ----------
+        centre : int
+            The core that carries the norm. The cores before it become left-orthogonal, and those after it
+            right-orthogonal.
+
+        Returns
+        -------
+        TensorTrain
+        """
         centre = limits.whole_number("centre", centre, 0, len(self._cores) - 1)
         tail, first = gauge.right_orthogonal(self._cores[centre:])
         head, second = gauge.left_orthogonal([*self._cores[:centre], tail[0]])
@@ -164,7 +217,20 @@ class TensorTrain:
         return TensorTrain([*head[:-1], np.ldexp(head[-1], first + second), *tail[1:]])
 
     def round(self, rtol: float = 0.0, *, atol: float = 0.0, ranks: Ranks | None = None) -> "TensorTrain":
-        """A train of least ranks, at most `ranks`, within max(rtol·norm, atol) in the Frobenius norm."""
+        """Lower the ranks by truncated SVDs (TT-rounding).
+
+        Parameters
+        ----------
+        rtol, atol : float
+            The result differs by at most max(rtol·norm, atol) in the Frobenius norm, unless `ranks` forces a
+            larger error. By default only rounding errors are dropped.
+        ranks : int or sequence of int, optional
+            Upper bounds: one for all bonds, or one for each, with or without the 1s at both ends.
+
+        Returns
+        -------
+        TensorTrain
+        """
         require_tolerances(rtol, atol)
         most = bond_ranks(ranks, self.shape)
         with serial_blas():
@@ -202,7 +268,7 @@ class TensorTrain:
         )
 
     def weighted(self, weights: Sequence[Array]) -> "TensorTrain":
-        """The train whose plain norm is this one's norm under a weight for each node of each axis."""
+        """The train whose Frobenius norm is this train's norm with weights[k] along each axis k."""
         return TensorTrain(core * np.sqrt(w)[:, None] for core, w in zip(self._cores, weights))
 
     def __add__(self, other: "TensorTrain | float") -> "TensorTrain":
@@ -279,7 +345,7 @@ def require_tolerances(rtol: float | None, atol: float | None) -> None:
 
 
 def bond_ranks(ranks: Ranks | None, shape: Sequence[int]) -> list[int]:
-    """The d + 1 ranks meant by one number or one a bond, lowered to what the shape can hold."""
+    """The d + 1 ranks that one number or one for each bond stands for, lowered to what the shape allows."""
     bonds = len(shape) - 1
     if ranks is None:
         inner = [2**31] * bonds

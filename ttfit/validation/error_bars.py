@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ttfit.model.axis import Axis
-from ttfit.model.distribution import REACH
+from ttfit.model.distribution import LARGEST_SCORE
 from ttfit.model.domain import Domain
 from ttfit.model.model import Model
 from ttfit.regression.coefficients import model_from_features, simplified, summed
@@ -28,7 +28,9 @@ def tail_probes(domain: Domain, rng: np.random.Generator, count: int) -> Array:
     directions = rng.normal(size=(count, len(domain)))
     directions[::2] *= np.arange(len(domain)) == rng.integers(len(domain), size=(len(directions[::2]), 1))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    return domain.at_normals(rng.normal(size=directions.shape) + REACH * rng.random((count, 1)) * directions)
+    return domain.at_normals(
+        rng.normal(size=directions.shape) + LARGEST_SCORE * rng.random((count, 1)) * directions
+    )
 
 
 def error_bars(state: FitState, points: Array, variances: Array, rng: np.random.Generator) -> Model:
