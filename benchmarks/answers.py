@@ -21,18 +21,13 @@ def answers() -> list[Row]:
     exact = ttfit.rosenbrock_model([(-2, 2)] * 20)
     searching, (x, value) = timed(lambda: ttfit.minimize(exact))
     rows = [
-        ["", "measured", "target"],
-        [
-            "Sobol indices of Ishigami, 1,000 noisy values: largest error over three seeds",
-            f"{worst:.2g}",
-            "≤ 0.01",
-        ],
+        ["", "measured"],
+        ["Sobol indices of Ishigami, 1,000 noisy values: largest error over three seeds", f"{worst:.2g}"],
         [
             "minimum of Rosenbrock, d = 20: error in value, in x",
             f"{abs(value):.0e}, {np.abs(x - 1).max():.0e}",
-            "≤ 1e-6",
         ],
-        ["the same: seconds", f"{searching:.2f}", "≤ 2"],
+        ["the same: seconds", f"{searching:.2f}"],
     ]
     points = np.random.default_rng(0).uniform(-2, 2, (10**6, 20))
     theirs = 100 * timed(lambda: teneva.func_get(points[:10_000], exact.train.cores, -2, 2))[0]
@@ -45,10 +40,15 @@ def answers() -> list[Row]:
             [
                 f"10⁶ predictions, d = 20, rank 3, {label} cores",
                 f"{values:.2f} s ({theirs / values:.0f}× `func_get`)",
-                "≤ 0.8 s",
             ]
         )
-        rows.append(["their gradients", f"{slopes / values:.1f}× that", "≤ 4×"])
+        rows.append(["their gradients", f"{slopes / values:.1f}× that"])
+        one = points[0].tolist()
+        calls = [
+            timed(lambda task=task, one=one: [task(one) for _ in range(1_000)], 3)[0] * 1e3
+            for task in (model, model.gradient)
+        ]
+        rows.append(["a call on one point, and its gradient", "{:.0f} µs, {:.0f} µs".format(*calls)])
     return rows
 
 

@@ -56,6 +56,8 @@ def test_one_point_and_many_match_a_product_of_legendre_series(rank):
         ([2, "steel", 10, None], "load is NaN"),
         ([2, "stel", 10, 5], "did you mean 'steel'"),
         (["big", "steel", 10, 5], "size must hold numbers"),
+        ([10**400, "steel", 10, 5], "size must hold numbers"),
+        ([2, ["steel"], 10, 5], "alloy must hold names"),
         ([2, "steel", 10], "shape"),
     ],
 )

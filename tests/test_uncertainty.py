@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ttfit
+from ttfit.analysis.sensitivity import curve_points, pair_effect
 from ttfit.model.basis import Polynomials, quadrature
+from ttfit.model.copula import correlated
 from ttfit.model.domain import Domain
 from ttfit.regression.features import Features
 
@@ -152,3 +154,12 @@ def test_a_table_takes_distributions_from_a_config(command, write):
     command("fit", "c.yaml")
     model = ttfit.load("results/c/fit/model.npz")
     assert (model.mean(), model.variance()) == pytest.approx((3, 0.75), rel=0.01)
+
+
+def test_a_pair_effect_follows_the_model_into_the_tails_of_correlated_inputs():
+    axes = correlated([stats.norm(), stats.norm()], [[1, 0.3], [0.3, 1]])
+    # x + 2y: the unit coordinate of a standard normal input is its value over six.
+    train = ttfit.TensorTrain([[[[1.0, 0], [0, 6]]], [[[0.0], [12]], [[1], [0]]]])
+    model = ttfit.Model(train, axes, [Polynomials(1)] * 2)
+    x, y = (curve_points(model, k, 41) for k in (0, 1))
+    assert np.nanmax(np.abs(pair_effect(model, 0, 1) - np.add.outer(x, 2 * y))) < 0.01

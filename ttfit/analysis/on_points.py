@@ -50,11 +50,19 @@ class OnPoints:
         return np.clip(curve, self._values.min(), self._values.max())
 
     def pair_effect(self, first: int, second: int, at_first: Array, at_second: Array) -> Array:
-        """Means weighted by hat functions, which cannot overshoot. NaN where hardly a point is near."""
+        """An additive fit, plus local means of its residuals. It is NaN where there is hardly a point."""
         own, other = self._basis(first), self._basis(second)
         left, right = self._basis(first, at_first), self._basis(second, at_second).T
-        weights, sums = (left @ (own.T * factor) @ other @ right for factor in (1.0, self._values))
-        return np.where(weights >= 1, sums / np.maximum(weights, 1), np.nan)
+        # Local means cannot overshoot, but on their own they would flatten the trend in sparse tails.
+        along_first, along_second = np.split(self._fitted(np.hstack([own, other])), [own.shape[1]])
+        residuals = self._values - self._mean - own @ along_first - other @ along_second
+        weights, sums = (left @ (own.T * factor) @ other @ right for factor in (1.0, residuals))
+        table = (
+            self._mean
+            + np.add.outer(left @ along_first, along_second @ right)
+            + sums / np.maximum(weights, 1)
+        )
+        return np.where(weights >= 1, np.clip(table, self._values.min(), self._values.max()), np.nan)
 
     def linear_misfit(self) -> float:
         basis = np.hstack([self._basis(k, most=1) for k in range(len(self._model.axes))])

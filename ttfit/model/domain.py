@@ -244,12 +244,16 @@ class Domain(tuple[Axis, ...]):
             rows[:, k] = self._category_positions(k, rows[:, k])
         try:
             return rows.astype(float)
-        except (TypeError, ValueError):  # missing values, or else an error that names the variable
+        except (TypeError, ValueError, OverflowError):  # `as_numbers` accepts gaps, and names other faults
             return np.column_stack(list(map(as_numbers, rows.T, self.names)))
 
     def _category_positions(self, k: int, column: Array) -> list[int]:
         items, positions = column.tolist(), {}
-        for item in set(items):
+        try:
+            distinct = set(items)
+        except TypeError:
+            raise InputError(f"{self.names[k]} must hold names of categories, not lists") from None
+        for item in distinct:
             if (position := self[k].find_category(item)) is None:
                 text, levels = category_text(item), map(str, self[k].values or ())
                 raise InputError(f"{self.names[k]} has no category {text!r}; {suggestion(text, levels)}")

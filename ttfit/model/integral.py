@@ -81,7 +81,7 @@ def _extrapolated(model: Model) -> float:
 def _between_nodes(model: Model, value: float) -> float:
     """The error of interpolating between nodes, judged by how much cruder rules change the integral.
 
-    The trapezoidal rule gives the tighter bound for peaks, and splines on half the nodes for smooth functions.
+    The trapezoidal rule gives the tighter bound for peaks, and splines on half the nodes do otherwise.
     """
     from scipy.interpolate import CubicSpline
 

@@ -17,7 +17,6 @@ from ttfit.model.model import Model, should_clip
 from ttfit.model.names import NameIndex
 from ttfit.model.series import Series
 from ttfit.tensor.linalg import Array
-from ttfit.tensor.threads import serial_blas
 
 Part = Model | Series | None
 """The model of one real output, or of several in a row. None stands for an output that never had a value."""
@@ -117,7 +116,6 @@ class Outputs:
         """`outside` at encoded points."""
         return np.any([model.unsupported(coordinates) for model in self.representatives], axis=0)
 
-    @serial_blas()
     def evaluate(self, coordinates: Array, *, clip: bool = True) -> Array:
         """The real outputs (m, width) at encoded points."""
         missing = np.full(len(coordinates), np.nan)

@@ -16,6 +16,7 @@ from ttfit.model.model import Model
 from ttfit.model.pieces import Chain, Pieces
 from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array, qr
+from ttfit.tensor.threads import serial_blas
 from ttfit.tensor.train import TensorTrain
 
 
@@ -58,6 +59,7 @@ class Series:
         arrays[f"{prefix}factors"] = self.factors
         return {key: getattr(self, key).store(f"{prefix}{key}_", arrays) for key in ("joint", "typical")}
 
+    @serial_blas()
     def evaluate(self, coordinates: Array, *, clip: bool = True) -> Array:
         """The values (m, entries) at encoded points."""
         return (self.loadings @ self.features(coordinates, clip)).T
@@ -71,6 +73,7 @@ class Series:
         means, first, cores = centred(list(map(Pieces.at, self._pieces, points)), weights)
         return self.loadings @ means, self.loadings @ first, cores, list(weights)
 
+    @serial_blas()
     def moments(self) -> Array:
         """The mean and the variance of each entry, as (entries, 2)."""
         if (points := self.typical.population) is None:
@@ -82,6 +85,7 @@ class Series:
             deviations = self.loadings @ qr(sample.T - centre)[1].T / len(points) ** 0.5
         return np.c_[means, np.sum(deviations**2, axis=1)]
 
+    @serial_blas()
     def linear(self, answer: Callable[[Model], Any]) -> Array:
         """`answer` for each entry, from its results for the r features. It must be linear in the model."""
         answers = [answer(self.combination(row)) for row in np.eye(self.joint.ranks[1])]

@@ -110,7 +110,9 @@ class Support:
             squares += np.maximum(self._remoteness(inside) - 1, 0) ** 2
         if self._few_levels or np.count_nonzero(inside != coordinates):
             units, slopes = self.domain.confined_units(inside, with_slopes=True)
-            squares += (np.minimum(np.abs(coordinates - inside).T * slopes, 1e6) ** 2).sum(axis=0)
+            beyond = np.abs(coordinates - inside).T
+            np.multiply(beyond, slopes, out=beyond, where=beyond > 0)  # a slope may be infinite
+            squares += (np.minimum(beyond, 1e6) ** 2).sum(axis=0)
             for k, nodes in self._few_levels:
                 # The error of interpolation has the shape of the polynomial that vanishes at the nodes.
                 squares += (units[k] - nodes).prod(axis=0) ** 2 / math.factorial(len(nodes))

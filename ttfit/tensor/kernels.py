@@ -21,7 +21,6 @@ from ttfit.tensor.padding import LANES
 Loop = TypeVar("Loop")
 uint64: Any = numba.uint64
 _intrinsic: Any = intrinsic
-_inlined: Any = numba.njit(inline="always")
 BLOCK = 128
 # The lengths of vectors. LLVM makes slow code for those that are no power of two.
 VECTOR_LANES = (LANES, 2 * LANES, 4 * LANES, 8 * LANES)
@@ -31,14 +30,19 @@ GROUPED_ENTRIES = 1_000
 GROUPED_ROWS = 12
 
 
-def compiled(function: Loop) -> Loop:
+def compiled(function: Loop, inline: str = "never") -> Loop:
     jit: Any = partial(
-        numba.njit, function, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy"
+        numba.njit, function, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy", inline=inline
     )
     try:
         return jit(cache=True)
     except RuntimeError:  # no folder for the cache is writable, as in a read-only container
         return jit()
+
+
+def inlined(function: Loop) -> Loop:
+    """`compiled`, but copied into its callers. Each level of calls that this spares saves compile time."""
+    return compiled(function, "always")
 
 
 class _Vectors:
@@ -151,7 +155,7 @@ def _prefetch(_: Any, array: Any, offset: Any) -> Any:
     return numba.void(array, numba.int64), build
 
 
-@_inlined
+@inlined
 def _pass_core(
     lanes: int, rank: int, states: Array, table: Array, nodes: Array, count: int, places: tuple[int, ...]
 ) -> None:

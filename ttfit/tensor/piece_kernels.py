@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ttfit.tensor.kernels import BLOCK, compiled, uint64
+from ttfit.tensor.kernels import BLOCK, compiled, inlined, uint64
 from ttfit.tensor.linalg import Array
 
 # A plain loop beats BLAS up to this many coefficients in a core of one piece, and a quarter of it otherwise.
@@ -153,7 +153,7 @@ def _apply_by_blas(state: Array, matrices: Array, breaks: Array, u: Array, first
         for start in range(bounds[piece], bounds[piece + 1], size):
             stop = min(start + size, bounds[piece + 1])
             polynomials, product = np.empty((terms, stop - start)), np.empty((len(out), stop - start))
-            legendre(_columns(local, 0, rows, start, stop)[0], polynomials)
+            legendre(_columns(local, ZERO, rows, start, stop)[0], polynomials)
             lifted = _products(_columns(state, first, rows, start, stop), polynomials)
             np.dot(matrices[piece].reshape(len(out), len(lifted)), lifted, product)
             for b in range(uint64(len(out))):
@@ -184,7 +184,7 @@ def _apply_pointwise(state: Array, matrices: Array, breaks: Array, u: Array, fir
             out[b, first + p] = total
 
 
-@compiled
+@inlined
 def apply_core(state: Array, matrices: Array, breaks: Array, u: Array, first: int, out: Array) -> None:
     """out[b, first + p] = Σ_a state[a, first + p]·(entry (a, b) of the core at u[p])."""
     pieces, size = len(matrices), matrices[0].size
@@ -197,7 +197,7 @@ def apply_core(state: Array, matrices: Array, breaks: Array, u: Array, first: in
         _apply_pointwise(state, matrices, breaks, u, first, out)
 
 
-@compiled
+@inlined
 def _next_state(state: Array, tables: Array, layout: Array, k: int, units: Array) -> Array:
     """The state after core k of a packed chain, whose arrays `model.pieces.Chain` describes."""
     start, pieces, next_rank, terms = layout[k, 0], layout[k, 1], layout[k, 2], layout[k, 4]
@@ -271,7 +271,7 @@ def core_moments(
                 _columns(targets, first, rows, start, stop),
                 np.empty((2 * terms - 1, stop - start)),
             )
-            legendre(_columns(local, 0, rows, start, stop)[0], polynomials)
+            legendre(_columns(local, ZERO, rows, start, stop)[0], polynomials)
             lifted, opened = _products(lefts, polynomials[:terms]), np.empty(rights.shape)
             np.dot(matrices[piece].reshape(len(rights), len(lifted)), lifted, opened)
             for b in range(uint64(len(rights))):

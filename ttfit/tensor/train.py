@@ -321,7 +321,7 @@ def real_array(values: ArrayLike, name: str) -> Array:
     try:
         if (array := np.asarray(values)).dtype.kind != "c":
             return np.asarray(array if array.dtype.kind in "fiub" else values, dtype=float)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must hold numbers: {error}") from error
     raise InputError(f"{name} must hold real numbers, not complex ones")
 
