@@ -152,18 +152,27 @@ class Square:
 
     def _log_marginal(self, coordinates: Array, shown: Collection[int]) -> Array:
         """Carries Gram matrices along the train. The orthonormal cores after the last shown drop out."""
-        grams, logs = np.ones((1, 1, 1)), np.zeros(len(coordinates))
-        for position, k in enumerate(self.order[: max(map(self.order.index, shown)) + 1]):
-            if k in shown:
-                factors = [
-                    self.root.pieces[position].at(self.axes[k].to_unit(coordinates[:, k])).transpose(1, 0, 2)
-                ]
-            else:
-                factors = list(self._slices[position])
-            grams = sum((factor.mT @ grams @ factor for factor in factors), np.zeros((1, 1, 1)))
-            traces = np.maximum(np.trace(grams, axis1=1, axis2=2), 0)
+        grams, logs, done = np.ones((1, 1, 1)), np.zeros(len(coordinates)), 0
+        for position in sorted(map(self.order.index, shown)):
+            k = self.order[position]
+            factors = (
+                self.root.pieces[position].at(self.axes[k].to_unit(coordinates[:, k])).transpose(1, 0, 2)
+            )
+            grams = factors.mT @ self._integrated(grams, range(done, position)) @ factors
+            traces, done = np.maximum(np.trace(grams, axis1=1, axis2=2), 0), position + 1
             grams, logs = grams / np.where(traces > 0, traces, 1)[:, None, None], logs + np.log(traces)
         return logs
+
+    def _integrated(self, grams: Array, positions: range) -> Array:
+        """Gram matrices (m, r, r), carried through cores whose variables are integrated out."""
+        count, rank = grams.shape[:2]
+        if positions and count > rank**2:
+            # The map is linear, so it is cheaper to carry a basis.
+            images = self._integrated(np.eye(rank**2).reshape(-1, rank, rank), positions)
+            return np.tensordot(grams.reshape(count, -1), images, 1)
+        for position in positions:
+            grams = sum((factor.T @ grams @ factor for factor in self._slices[position]), np.zeros((1, 1, 1)))
+        return grams
 
     @cached_property
     def _slices(self) -> list[Array]:
