@@ -12,22 +12,27 @@ import numpy as np
 from ttfit.bellman.feedback import Value
 from ttfit.bellman.plant import Plant
 from ttfit.tensor.linalg import Array
+from ttfit.tensor.threads import chunks
 
 # The spacings of the three points of each parabola, in half-widths of the control.
 STEPS = (1 / 4, 1 / 16, 1 / 256)
 # A discrete control with more values than this tries only this many, evenly spread.
 MOST_LEVELS = 64
+# Quadrature points share a call of the plant, up to about this many rows.
+BATCH = 2_048
 
 
 def lookahead(plant: Plant, value: Value, x: Array, u: Array, t: Any = 0) -> Array:
     """Q(x, u): the expected cost of applying u (m, c) in x (m, d), with `value` for all later steps."""
-    total = np.zeros(len(x))
-    for w, weight in zip(plant.disturbances.points, plant.disturbances.weights):
-        following, cost = plant.advance(x, u, w)
-        later = value.at(following, t + 1)
-        if plant.horizon and np.any(ended := t + 1 == plant.horizon):
+    total, rule = np.zeros(len(x)), plant.disturbances
+    for part in chunks(len(rule.weights), max(BATCH // max(len(x), 1), 1)):
+        count = part.stop - part.start
+        w, after = rule.points[part].repeat(len(x), axis=0), (np.tile(t, count) if np.ndim(t) else t) + 1
+        following, cost = plant.advance(np.tile(x, (count, 1)), np.tile(u, (count, 1)), w)
+        later = value.at(following, after)
+        if plant.horizon and np.any(ended := after == plant.horizon):
             later = np.where(ended, plant.final_cost(following), later)
-        total += weight * (cost + plant.discount * later)
+        total += rule.weights[part] @ (cost + plant.discount * later).reshape(count, -1)
     return total
 
 

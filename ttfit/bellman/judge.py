@@ -21,6 +21,8 @@ EXACT = 1e-8
 STRATUM = 32
 # Bellman's equation is checked at this many times along the runs.
 CHECKED_STEPS = 16
+# Fewer starts are checked, down to FEWEST_CHECKED, if starts × controls × quadrature points exceeds this.
+MOST_BACKUP_WORK, FEWEST_CHECKED = 2**16, 16
 
 
 class Score(NamedTuple):
@@ -133,18 +135,25 @@ class Judge:
         ) ** 2
         return squares[np.isfinite(costs)] if np.isfinite(costs).any() else np.array([np.inf])
 
+    @property
+    def _checked_starts(self) -> Array:
+        """The starts at which Bellman's operator is applied: all, or a sample if that is costly."""
+        work = len(self.plant.controls) * len(self.plant.disturbances.weights)
+        return levels_of(self.starts, max(MOST_BACKUP_WORK // work, FEWEST_CHECKED))
+
     def residual(self, value: Value, policy: Policy) -> float:
         """The root mean square of V − TV at the starts."""
-        return rms(value.at(self.starts) - backup(self.plant, value, self.starts, policy.at(self.starts))[1])
+        x = self._checked_starts
+        return rms(value.at(x) - backup(self.plant, value, x, policy.at(x))[1])
 
     def exact(self, value: Value, policy: Policy) -> bool:
         """Whether both solve Bellman's equation to rounding error, at the starts and along their runs."""
-        plant, rng = self.plant, np.random.default_rng(self.seed)
+        plant, starts, rng = self.plant, self._checked_starts, np.random.default_rng(self.seed)
         steps = plant.horizon or CHECKED_STEPS
         times = levels_of(np.arange(steps), CHECKED_STEPS)
-        t = np.r_[np.zeros(len(self.starts), int), rng.choice(times, len(self.starts))]
-        states = trajectory(plant, policy.at, self.starts, steps, rng).states
-        x = states[np.tile(np.arange(len(self.starts)), 2), t]
+        t = np.r_[np.zeros(len(starts), int), rng.choice(times, len(starts))]
+        states = trajectory(plant, policy.at, starts, steps, rng).states
+        x = states[np.tile(np.arange(len(starts)), 2), t]
         values, u = value.at(x, t), policy.at(x, t)
         allowed = EXACT * rms(values)
         return bool(

@@ -65,7 +65,7 @@ def _called(name: str, function: Callable[..., Any], shape: tuple[int, ...], *ar
 def _axes(given: AxesLike, key: str, most: int) -> Domain:
     with _about(key):
         axes = Domain(given)
-        limits.whole_number("their number", len(axes), 1, most)
+        limits.whole_number("the number of axes", len(axes), 1, most)
         for axis in axes:
             if axis.categorical or axis.may_be_empty:
                 raise InputError("every axis must be numeric; number the categories instead")
