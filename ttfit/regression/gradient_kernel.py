@@ -1,11 +1,12 @@
 """Ridge regression on values and gradients over all products of features: a Gaussian process, as a train.
 
 Each value or partial derivative is a rank-one functional, with a row of features or of their slopes on every
-axis. So the kernel matrix is the entrywise product of one Gram matrix an axis, and the solution is a sum of
+axis. So the kernel matrix is the entrywise product of one Gram matrix per axis, and the solution is a sum of
 rank-one trains. Unlike alternating least squares it has no local minima, which few points would be full of.
 """
 
 import itertools
+import math
 from functools import reduce
 
 import numpy as np
@@ -13,6 +14,7 @@ import scipy.linalg
 
 from ttfit.regression.gradients import Samples
 from ttfit.tensor.linalg import Array
+from ttfit.tensor.sweeps import Sides
 
 # The prior's candidates: how strongly variables interact, how fast degrees fade, and the noise's variance.
 INTERACTIONS = (0.3, 1.0)
@@ -42,13 +44,26 @@ def kernel_train(samples: Samples, most_rank: int) -> list[Array]:
     return _compressed(amounts, [own * prior for own in rows], most_rank)
 
 
+class _Grams:
+    """For `Sides`: the entrywise product of the factors' Gram matrices. Only about 2√d of them are kept."""
+
+    def __init__(self, dimensions: int) -> None:
+        self.stride = math.isqrt(dimensions)
+
+    def edge(self) -> float:
+        return 1.0
+
+    def advance(self, side: Array, k: int, core: Array, forward: bool) -> Array:
+        return side * (core[:, :, 0].T @ core[:, :, 0])
+
+
 def _compressed(amounts: Array, factors: list[Array], most_rank: int) -> list[Array]:
     """TT-SVD of Σ_i amounts[i]·⊗_k factors[k][i], through the Gram matrices of its right parts."""
     cores, carried = [], amounts[None]
+    rights = Sides(_Grams(len(factors)), [factor[None] for factor in factors], forward=False)
     for k, factor in enumerate(factors[:-1]):
         unfolding = (carried[:, None] * factor.T).reshape(-1, len(amounts))
-        right = reduce(np.multiply, (own @ own.T for own in factors[k + 1 :]))
-        values, vectors = np.linalg.eigh(unfolding @ right @ unfolding.T)
+        values, vectors = np.linalg.eigh(unfolding @ rights.at(k) @ unfolding.T)
         kept = vectors[:, values >= 1e-14 * values[-1]][:, -most_rank:]
         cores.append(kept.reshape(len(carried), -1, kept.shape[1]))
         carried = kept.T @ unfolding

@@ -29,7 +29,7 @@ from ttfit.tensor.threads import chunks
 RUN = 256
 # A bond grows if the loss falls along it at least this share as steeply as along the steepest.
 STEEP = 0.1
-# Growth ends after this many ranks in a row that leave more than this share of the held-out error.
+# Growth ends after PATIENCE ranks in a row that each leave more than PROGRESS of the held-out error.
 PATIENCE = 3
 PROGRESS = 0.95
 # Without noise, this share of the weights keeps the train small where there are no samples.
@@ -56,7 +56,7 @@ class Side(NamedTuple):
 
     product: Array
     squares: Array | None = None
-    pull: Array | None = None
+    correlation: Array | None = None
 
 
 def _matrices(features: Array, core: Array) -> Array:
@@ -99,38 +99,40 @@ class GradientProblem:
 
     def advance(self, side: Side, k: int, core: Array, forward: bool) -> Side:
         samples, matrices = self.samples, _matrices(self.samples.features[k], core)
-        if samples.gradients is None or side.pull is None:
+        if samples.gradients is None or side.correlation is None:
             return Side(_times(side.product, matrices))
         slope = _times(side.product, _matrices(samples.slopes[k], core))
         return Side(
             _times(side.product, matrices),
             matrices.transpose(0, 2, 1) @ side.squares @ matrices + slope[:, :, None] * slope[:, None],
-            _times(side.pull, matrices) + samples.gradients[:, [k]] * slope,
+            _times(side.correlation, matrices) + samples.gradients[:, [k]] * slope,
         )
 
     def opened(self, side: Side, k: int) -> tuple[Array, Array]:
         """The side with core k's features, as (m, r·n): for the value, and summed over the derivatives."""
         samples = self.samples
         plain = _outer(side.product, samples.features[k])
-        if samples.gradients is None or side.pull is None or samples.gradient_weights is None:
+        if samples.gradients is None or side.correlation is None or samples.gradient_weights is None:
             return plain, np.zeros(plain.shape)
         own = _outer(side.product * samples.gradients[:, [k]], samples.slopes[k])
-        return plain, samples.gradient_weights[:, None] * (_outer(side.pull, samples.features[k]) + own)
+        return plain, samples.gradient_weights[:, None] * (
+            _outer(side.correlation, samples.features[k]) + own
+        )
 
     def solve(self, k: int, left: Side, right: Side, core: Array) -> Array:
         samples, (rank, size, next_rank) = self.samples, core.shape
         plain, derived = self.opened(left, k)
-        pull = ((samples.weights * samples.values)[:, None] * plain + derived).T @ right.product
+        moments = ((samples.weights * samples.values)[:, None] * plain + derived).T @ right.product
         packed: Array | float = 0.0
         for run in chunks(len(plain), RUN):
             packed = packed + self._moments(k, left, right, run)
         if samples.gradient_weights is not None:
-            pull += plain.T @ (samples.gradient_weights[:, None] * right.pull)
+            moments += plain.T @ (samples.gradient_weights[:, None] * right.correlation)
         packed = np.reshape(packed, (len(lower(rank)[0]), len(lower(size)[0]), -1))
         gram = packed[unpacking(rank)][:, :, unpacking(size)][..., unpacking(next_rank)]
         gram = gram.transpose(0, 2, 4, 1, 3, 5).reshape(core.size, core.size)
         gram.flat[:: core.size + 1] += self.ridge + 1e-14 * gram.diagonal()
-        return solve_positive(gram, pull.ravel()).reshape(core.shape)
+        return solve_positive(gram, moments.ravel()).reshape(core.shape)
 
     def _moments(self, k: int, left: Side, right: Side, run: slice) -> Array:
         """These points' part of the normal matrix, with each of its three symmetric factors packed."""
@@ -181,14 +183,14 @@ def grown(samples: Samples, cores: Sequence[Array], most_rank: int) -> list[Arra
         cores[k + 1] = gauge.from_left(rest, cores[k + 1])
         (plain, derived) = problem.opened(left, k)
         (beyond, derived_beyond) = problem.opened(rights.at(k + 1), k + 1)
-        pull = (
+        moments = (
             (errors.weights * errors.values)[:, None] * plain + derived
         ).T @ beyond + plain.T @ derived_beyond
         columns = cores[k].reshape(-1, len(rest))
         rows = qr(originals[k + 1].transpose(2, 1, 0).reshape(beyond.shape[1], -1))[0]
-        if columns.shape[1] < min(most_rank, *pull.shape):
-            pull -= columns @ (columns.T @ pull)
-            found[k] = svd(pull - pull @ rows @ rows.T)
+        if columns.shape[1] < min(most_rank, *moments.shape):
+            moments -= columns @ (columns.T @ moments)
+            found[k] = svd(moments - moments @ rows @ rows.T)
         left = problem.advance(left, k, cores[k], True)
     steepest, size = max((values[0] for _, values, _ in found.values()), default=0), np.linalg.norm(cores[-1])
     shapes = [core.shape for core in cores]

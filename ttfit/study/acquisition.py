@@ -29,6 +29,10 @@ MOST_VALUES = 1_000
 # This many candidates of each kind are compared by their joint posterior, and this many more per point asked
 # for.
 FINALISTS, FINALISTS_PER_POINT = 120, 4
+# New points allow for the information in this many pending ones. They repeat none of the others.
+MOST_PENDING = 150
+# The knowledge gradient of a batch costs the cube of its size, so larger batches are chosen in parts.
+OPTIMUM_BATCH = 20
 # The outcomes, in standard deviations, over which a value's worth is averaged.
 OUTCOMES = np.linspace(-4.5, 4.5, 19)
 # Points closer than this, in unit coordinates, would be the same run to a user.
@@ -97,11 +101,13 @@ class Acquisition:
         )
 
     def next(self, count: int, pending: Array) -> Array:
-        """New points. Fewer come back if too few different ones were found."""
+        """Up to `count` new points; at least one, unless no new one was found."""
+        self._taken, pending = np.vstack([self._taken, pending]), pending[-MOST_PENDING:]
+        for_optimum = self._goal is not None and self._goal.threshold is None
+        count = min(count, OPTIMUM_BATCH if for_optimum else MOST_PENDING)
         size = FINALISTS + FINALISTS_PER_POINT * count
         spread = self._candidates.sample(max(RANDOM, 2 * size))
-        self._taken = np.vstack([self._taken, pending])
-        if self._goal and self._goal.threshold is None:
+        if for_optimum:
             return self._towards_optimum(spread, pending, size, count)
         if self._goal is None:
             finalists = self._untried(np.vstack([spread[: 3 * size], self._candidates.moved(spread[:size])]))

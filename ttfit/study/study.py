@@ -200,7 +200,7 @@ class Study:
         known = self._evidence()
         if len(np.unique(known.observations.values)) > 1 and len(known) >= min(len(self.axes) + 2, 6):
             acquisition = Acquisition(candidates, self._goal, known.observations, known.failed)
-            return acquisition.next(count, self._points[self._waiting][-FILLED:])
+            return acquisition.next(count, self._points[self._waiting])
         taken = self._points[-CANDIDATES:]
         points = np.vstack([taken, candidates.sample(CANDIDATES)])
         new = distinct_rows(points)
