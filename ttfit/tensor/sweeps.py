@@ -7,11 +7,8 @@ from ttfit.tensor import gauge
 from ttfit.tensor.linalg import Array
 
 
-class Problem(Protocol):
-    """A least-squares problem that can be solved for one core at a time.
-
-    A *side* summarises, for all samples, the cores to the left or to the right of a bond.
-    """
+class Summarised(Protocol):
+    """Something whose *side* summarises, for all samples, the cores to the left or to the right of a bond."""
 
     stride: int  # one side in this many is stored, and the others are recomputed when needed
 
@@ -20,6 +17,10 @@ class Problem(Protocol):
 
     def advance(self, side: Any, k: int, core: Array, forward: bool) -> Any:
         """The side after core k, which is given mirrored if the direction is not `forward`."""
+
+
+class Problem(Summarised, Protocol):
+    """A least-squares problem that can be solved for one core at a time."""
 
     def solve(self, k: int, left: Any, right: Any, core: Array) -> Array:
         """The best core k while the others stay fixed."""
@@ -34,7 +35,7 @@ class Problem(Protocol):
 class Sides:
     """The sides in one direction, kept up to date while a sweep moves along `cores` and changes them."""
 
-    def __init__(self, problem: Problem, cores: Sequence[Array], forward: bool) -> None:
+    def __init__(self, problem: Summarised, cores: Sequence[Array], forward: bool) -> None:
         self._problem, self._cores, self._forward = problem, cores, forward
         self._kept = {0: problem.edge()}  # by the number of cores summarised, in rising order
 
