@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import scipy.integrate
-import scipy.stats
+from scipy.stats import qmc
 
 import ttfit
 from benchmarks import plants
@@ -93,7 +93,9 @@ def allen_cahn() -> Iterator[Row]:
 def cart_pole() -> Iterator[Row]:
     problem = plants.cart_pole()
     solutions, seconds = _solved(problem, SEEDS[:1])
-    start = np.r_[[[0, 0, np.pi, 0]], plants.uniform(problem, 1_000)]
+    # Sobol points, since the mean cost from as many random starts is uncertain by over 1%.
+    bounds = np.array([getattr(axis, "range", axis) for axis in problem["states"]]).T
+    start = np.r_[[[0, 0, np.pi, 0]], qmc.scale(qmc.Sobol(4, seed=7).random(1_024), *bounds)]
     x, total = start, np.zeros(len(start))
     for t in range(1_000):
         u = solutions[0].policy(x)
@@ -116,7 +118,7 @@ def cart_pole() -> Iterator[Row]:
         *HEADER[-2:],
     ]
     yield [
-        f"{total[1:].mean():.2f} ± {scipy.stats.sem(total[1:]):.2f}",
+        f"{total[1:].mean():.2f}",
         f"{solution.cost:.2f} ± {solution.cost_error:.2f}",
         f"{solution.baseline_cost:.3g}",
         f"{upright[1:].mean():.1%}",
