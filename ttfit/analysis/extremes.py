@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ttfit.analysis.box_search import lowest_in_box
+from ttfit.analysis.lagrangian import constrained_minimum
 from ttfit.analysis.region import Region
 from ttfit.errors import InputError
 from ttfit.model.file import as_model
@@ -154,29 +155,29 @@ class _Search:
         return points
 
     def _along_constraints(self, start: Array) -> Array:
-        """The local optimum that SLSQP finds from `start`, and points on the line back to `start`."""
-        from scipy.optimize import minimize as descend
-
+        """The local optimum near `start`, and points on the line from there back to `start`."""
         region, model = self.region, self.region.model
         free = np.flatnonzero([axis.continuous for axis in model.axes] & (region.low < region.high))
         if not (region.constraints and len(free)):
             return start
 
-        def point(shares: Array) -> Array:
-            result = start.copy()
-            result[free] = region.low[free] + shares * (region.high - region.low)[free]
-            return region.confined(result[None])
-
+        low, widths = region.low[free], (region.high - region.low)[free]
         scale = self.sign * (model.rms(about=model.mean()) or 1.0)
-        widths = (region.high - region.low)[free]
-        end = descend(
-            lambda shares: model.evaluate(point(shares))[0] / scale,
-            (start - region.low)[free] / widths,
-            jac=lambda shares: model.evaluate(point(shares), gradient=True)[0, free] * widths / scale,
-            method="SLSQP",
-            bounds=[(0, 1)] * len(free),
-            constraints={"type": "ineq", "fun": lambda shares: region.margins(point(shares))[:, 0]},
-            options={"ftol": 1e-12},
-        ).x
+
+        def points(shares: Array) -> Array:
+            result = np.tile(start, (len(shares), 1))
+            result[:, free] = low + shares * widths
+            return np.clip(result, region.low, region.high)
+
+        def objective(shares: Array) -> tuple[float, Array]:
+            point = points(shares[None])
+            return model.evaluate(point)[0] / scale, model.evaluate(point, gradient=True)[
+                0, free
+            ] * widths / scale
+
+        shares = constrained_minimum(
+            objective, lambda shares: region.scaled_margins(points(shares)), (start[free] - low) / widths
+        )
         # The end may break a constraint by rounding; a point just short of it does not.
-        return region.confined(point(end) + np.r_[0, np.logspace(-9, 0, 10)][:, None] * (start - point(end)))
+        end = points(shares[None])
+        return region.confined(end + np.r_[0, np.logspace(-9, 0, 10)][:, None] * (start - end))

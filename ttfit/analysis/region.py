@@ -70,8 +70,12 @@ class Region:
             row[:] = values
         return np.where(np.isnan(margins), -np.inf, margins)
 
+    def scaled_margins(self, points: Array) -> Array:
+        """`margins`, each divided by its constraint's typical size."""
+        return self.margins(points) / self._sizes
+
     def violation(self, points: Array) -> Array:
         """How far each point is from being allowed; zero if it is."""
-        broken = np.maximum(-self.margins(points) / self._sizes - SLACK, 0).sum(axis=0)
+        broken = np.maximum(-self.scaled_margins(points) - SLACK, 0).sum(axis=0)
         # The margin keeps an extreme on the edge of the support inside it, whatever the rounding errors.
         return broken + self.model.support.excludes(points, SLACK) if self.model.support else broken
