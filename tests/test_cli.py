@@ -223,7 +223,7 @@ def test_names_stay_text_in_the_report_and_in_csv(command, write):
     assert "\x1b" not in fitted.stderr + command("analyze", "results/t/fit/model.npz").stdout
     page = Path("results/t/fit/report.html").read_text()
     images = [base64.b64decode(part.split('"')[0]).decode() for part in page.split("base64,")[1:]]
-    assert len(images) == 7 and "&lt;script&gt;" in page
+    assert len(images) == 6 and "&lt;script&gt;" in page
     assert all("<script" not in text and "<b>" not in text for text in (page, *images))
     findings = json.loads(Path("results/t/fit/analysis.json").read_text())
     assert findings["maximum"]["x"][names[1]] == "=1+1" and findings["linear_error"] > 0.05

@@ -195,6 +195,8 @@ class _Counts(Section):
 def validated(document: Document) -> Config:
     """The checked config. `function`, `grid`, `noise` and `fibers` are typed by their content."""
     section: Any = partial(validated_section, document)
+    if {"step", "states"} <= document.content.keys():
+        raise InputError(f"{document.name} describes a control problem; solve it with ttfit control")
     config = section(Config, document.content)
     function = {"name": config.function} if isinstance(config.function, str) else config.function
     kinds = [kind for kind in SOURCES if isinstance(function, dict) and kind in function]

@@ -37,6 +37,11 @@ class ControlConfig(Section):
 
 def control_problem(document: Document, folder: Path) -> tuple[ControlConfig, Problem]:
     """The checked config and its problem. The user's files, which lie in `folder`, are imported."""
+    if {"function", "grid"} <= document.content.keys():
+        raise InputError(
+            f"{document.name} describes a function, for ttfit fit or ttfit density. For an example of a"
+            " control problem, run ttfit init control"
+        )
     config = validated_section(document, ControlConfig, document.content)
     require_expectable(document, config.expect, EXPECTABLE)
     arguments = config.model_dump(exclude={"budget", "seed", "expect"})

@@ -28,6 +28,9 @@ REPORTED_DRAWS = 100_000
 REPORTED_NUMBERS = 10**7
 CORNER_VARIABLES = 8
 PRINTED_VARIABLES = 20
+# A range is said to cut the density off if a marginal's histogram has this share of its peak at the bound.
+CUT_HEIGHT = 0.1
+CUT_BINS = 30
 SUMMARISED = (
     "evaluations",
     "effective_share",
@@ -59,13 +62,15 @@ def fit_density(request: Request) -> int:
         density.save(folder / "density.npz")
         summary = {"command": "density", **{name: getattr(density, name) for name in SUMMARISED}}
         summary |= {"seconds": time.perf_counter() - began, "max_rank": max(density.ranks)}
-        summary |= {**command.evaluation_counts(evaluator), "notes": evaluator.notes}
+        summary |= command.evaluation_counts(evaluator)
 
         progress.follow(None, 0)
         progress.doing("writing the report")
         count = min(REPORTED_DRAWS, REPORTED_NUMBERS // len(density.axes))
         draws = density.draw(generator(experiment.config.seed, 6), count)
+        cuts = _cut_off(density.axes, draws)
         summary |= {
+            "notes": evaluator.notes + cuts,
             "variables": _marginals(density.axes, draws),
             "missed_expectations": command.missed_expectations(experiment.config.expect, summary),
             "config": experiment.resolved(),
@@ -73,7 +78,7 @@ def fit_density(request: Request) -> int:
         write_text(folder / "summary.json", strict_json(summary))
         write_text(folder / "report.html", _report(density.axes, draws, summary, request.source.stem))
     complaints = [density.stop] if density.poor and (request.as_json or request.quiet) else []
-    command.announce(request, summary, _in_words(summary, folder), complaints)
+    command.announce(request, summary, _in_words(summary, folder), complaints + cuts)
     return command.MISSED if summary["missed_expectations"] else 0
 
 
@@ -112,6 +117,26 @@ def _marginals(axes: Domain, draws: Array) -> dict[str, dict[str, Any]]:
                 **quantiles,
             }
     return found
+
+
+def _cut_off(axes: Domain, draws: Array) -> list[str]:
+    """A note that names the bounds at which the density is still high, if there are any."""
+    places = []
+    for name, axis, column in zip(axes.names, axes, draws.T):
+        if axis.continuous and not (axis.periodic or axis.distribution):
+            scaled = np.log if axis.scale == "log" else np.asarray
+            counts, edges = np.histogram(scaled(column), CUT_BINS)
+            for end, bound in zip((0, -1), axis.bounds):
+                touches = abs(edges[end] - scaled(bound)) < edges[1] - edges[0]
+                if touches and counts[end] > CUT_HEIGHT * counts.max():
+                    places.append(f"{name} = {bound:g}")
+    if len(places) > PRINTED_VARIABLES:
+        places[PRINTED_VARIABLES:] = [f"{len(places) - PRINTED_VARIABLES} more bounds"]
+    note = (
+        f"the ranges cut the density off at {', '.join(places)}, where it is still high. Unless the prior"
+        " ends there, widen the ranges, and check that the function returns the log density, not its negative"
+    )
+    return [note] if places else []
 
 
 def _report(axes: Domain, draws: Array, summary: dict[str, Any], title: str) -> str:

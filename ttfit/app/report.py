@@ -38,7 +38,8 @@ def report(model: Model, findings: Findings, values: Array) -> str:
         "distribution": embedded(_distribution, PAGE, ROW, values, findings),
         "ranks": embedded(_ranks, PAGE, ROW + 0.6, findings),
     }
-    if curve := [row for row in model.record.get("curve", ()) if row[1] or row[2]]:
+    curve = [row for row in model.record.get("curve", ()) if row[1] or row[2]]
+    if curve and curve[0][0] < curve[-1][0]:  # a table is fitted once, and has no curve
         images["curve"] = embedded(_curve, PAGE / 2, 3.3, curve, findings)
     if (held_out := model.record.get("held_out")) and held_out[0]:
         images["held_out"] = embedded(_held_out, PAGE / 2, 3.3, held_out)
@@ -106,9 +107,7 @@ def _curve(drawing: Figure, curve: list[list[float]], findings: Findings) -> Non
     for key, label, style in (("linear_error", "linear fit", "--"), ("noise", "noise", ":")):
         if findings[key]:
             panel.axhline(findings[key], color="#666", linestyle=style, label=label)
-    log_axes(panel, "xy" if curve[0][0] < curve[-1][0] else "y")
-    if curve[0][0] == curve[-1][0]:
-        panel.set_xticks([curve[0][0]])
+    log_axes(panel, "xy")
     panel.set(xlabel="evaluations", ylabel="root mean square error")
     panel.legend()
 

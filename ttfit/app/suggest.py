@@ -40,6 +40,8 @@ def suggest(request: Request, count: int, goal: str | None) -> None:
             raise InputError("suggest takes one target")
         for note in experiment.notes:
             say(f"ttfit: {note}")
+        if goal is None and config.goal is None:
+            say("ttfit: without --goal, these runs improve the whole model and do not seek an optimum")
         progress.doing("choosing the next runs")
         complete = ~np.isnan(job.coordinates).any(axis=1)
         points, values, domain, rows = job.coordinates[complete], job.values[complete], job.domain, None

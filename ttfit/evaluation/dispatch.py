@@ -15,10 +15,13 @@ from ttfit.evaluation.pool import Pool, outcome_of
 from ttfit.evaluation.simulators import Command, Simulator
 from ttfit.evaluation.watch import ScratchFiles, SimulatorFiles
 from ttfit.evaluation.worker import NOT_FINITE, Outcome
+from ttfit.model.layout import Results
 from ttfit.tensor.linalg import Array
 
 # The run stops if this many points have failed for good and none has succeeded.
 FIRST_FAILURES = 10
+# The user is told once a program has run this often without ever giving one of its declared outputs.
+UNREAD_RUNS = 3
 # Retries cost budget, so by default they stop once they have not helped this many points in a row.
 FUTILE_RETRIES = 4
 # Calls of a vectorised function are sized to last about this long, which is the most that a kill can lose.
@@ -64,6 +67,7 @@ class Dispatcher:
         self._successes = self._lost_calls = self._first_failures = self._futile = 0
         self._timely_size = 2  # the number of points that take about CALL_SECONDS
         self._cluster_is_empty = False
+        self._unread = set(simulator.outputs if isinstance(simulator, Command) else ())
 
     def run(self, batch: Batch) -> None:
         """Evaluate until every point is settled or the allowance is spent."""
@@ -126,6 +130,9 @@ class Dispatcher:
             size = max(FIRST_CALL, at_stake // min(self._pool.capacity, 16))
             if not self._pool.direct:
                 size = min(size, self._timely_size, max(share, 64 * (self._timely_size > 4_096)))
+            # A function that was written for one point would accept a square array, and return nonsense.
+            if not self._successes and size == batch.points.shape[1]:
+                size -= 1
         if self._lost_calls:
             size = min(size, int(WASTED_SHARE * self._successes / self._lost_calls))
         return max(size, 1)
@@ -190,7 +197,19 @@ class Dispatcher:
         batch.settled[rows] = ~retried
         if outcome.outputs and outcome.error:
             self.last_error = outcome.error
+        if self._unread and outcome.outputs and successes:
+            self._report_unread(outcome.outputs[0])
         return Attempt(rows, values, outcome.seconds, error, retried, outcome.outputs, outcome.error)
+
+    def _report_unread(self, outputs: Results) -> None:
+        """Report a program's outputs that are never found, before a wrong pattern wastes the budget."""
+        self._unread -= {name for name, values in outputs.items() if np.isfinite(values).any()}
+        if self._unread and self._successes == UNREAD_RUNS:
+            self._notify(
+                f"none of the first {UNREAD_RUNS} runs gave a value for {', '.join(sorted(self._unread))}."
+                " If `outputs` has a mistake, stop now with Ctrl-C, because all runs must be repeated once"
+                f" it is corrected. The last run:\n{self.last_error}"
+            )
 
     def _retry(self, batch: Batch, rows: Array, error: str) -> Array:
         """Queue the failed rows that get another attempt, and say which those are."""

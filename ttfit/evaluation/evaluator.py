@@ -113,7 +113,8 @@ class Evaluator(Costly):
 
     @property
     def last_error(self) -> str | None:
-        return self._dispatcher.last_error or (self._ledger.last_error if self._ledger else None)
+        stored = self._ledger.last_error if self._ledger and self.counts.failed else None
+        return self._dispatcher.last_error or stored
 
     def _note(self, note: str) -> None:
         self.notes.append(note)
@@ -229,7 +230,10 @@ class Evaluator(Costly):
                     " starts afresh"
                 )
             elif found and recheck.failures_have_passed(found):
-                self._failed_before = {key for key, value in found.known.items() if math.isnan(value)}
+                if found.has_values:
+                    self._failed_before = {key for key, value in found.known.items() if math.isnan(value)}
+                else:  # the simulator had never worked, so the budget is not charged for those attempts
+                    ledger = store.new_ledger(identity, name, domain)
         if not checks and not ledger.known and store.has_values():
             self._note("the store's values come from another simulator or version, and are not used")
         store.link(identity, ledger)

@@ -5,6 +5,7 @@ this module, so it imports nothing heavy. Points come as an array for a vectoris
 """
 
 import csv
+import errno
 import importlib
 import importlib.util
 import io
@@ -31,6 +32,10 @@ from ttfit.evaluation.returned import Failure, Several, of_point, of_points
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 _OUTPUT_TAIL = 2**16
+_START_ADVICE: dict[int | None, str] = {
+    errno.EACCES: ". Make it executable with chmod +x, or begin the command with its interpreter",
+    errno.ENOEXEC: ". Give the script a #! line, or begin the command with its interpreter",
+}
 
 
 @dataclass(frozen=True)
@@ -271,7 +276,8 @@ class Command:
             try:
                 status = subprocess.run(arguments, cwd=folder, input=table.getvalue().encode(), stdout=output)
             except OSError as error:
-                raise Failure(f"{shlex.join(arguments)} could not start: {error.strerror}") from None
+                advice = _START_ADVICE.get(error.errno, "")
+                raise Failure(f"{shlex.join(arguments)} could not start: {error.strerror}{advice}") from None
             tail = _OUTPUT_TAIL + 256 * len(points)
             output.seek(max(output.seek(0, os.SEEK_END) - (limits.TABLE_BYTES if self.outputs else tail), 0))
             content = output.read()

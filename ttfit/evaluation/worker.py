@@ -57,7 +57,8 @@ def attempt(simulator: Simulator, points: Any) -> Outcome:
     except (Exception, SystemExit) as exception:
         place = traceback.extract_tb(exception.__traceback__)[-1]
         error = f"{type(exception).__name__}: {exception} ({place.filename}, line {place.lineno})"
-        if simulator.vectorized and isinstance(exception, TypeError):
+        # These are the errors that a function of one point raises when it is given an array of points.
+        if simulator.vectorized and (isinstance(exception, TypeError | IndexError) or "to unpack" in error):
             error += f"\n{_VECTORIZED_HINT}"
     return failed(points, time.perf_counter() - began, error[-ERROR_TAIL:])
 
