@@ -9,6 +9,7 @@ import ttfit
 from ttfit.errors import EvaluationWarning, TTFitError
 from ttfit.evaluation.evaluator import Evaluator
 from ttfit.model.domain import Domain
+from ttfit.tables.table import Table, measurements
 
 DOMAIN = Domain({"a": (0, 1), "b": (1, 2)})
 POINTS = DOMAIN.sample(np.random.default_rng(0), 16)
@@ -72,3 +73,39 @@ def test_suggest_says_when_it_has_no_goal(command, write):
     write("runs.csv", "x,y\n0.1,3\n0.5,4\n0.9,2\n1.4,1\n")
     assert "without --goal" in command("suggest", "runs.csv", "--target", "y").stderr
     assert "--goal" not in command("suggest", "runs.csv", "--target", "y", "--goal", "maximize").stderr
+
+
+@pytest.mark.parametrize(
+    ("labels", "last", "rows"),
+    [
+        ("1 2 3 4 5 6", "Mean,2.5,7\nStd. dev.,1.9,3.7", 6),
+        ("S1 S2 S3 S4 S5 S6", "Total:,15,42", 6),
+        ("low mid low mid low mid", "Average,,7", 6),
+        ("low mid low mid low mid", "max,6,14", 7),
+    ],
+)
+def test_statistics_below_a_table_are_no_measurements(write, labels, last, rows):
+    lines = [f"{label},{k},{2 * k + 2}" for k, label in enumerate(labels.split())]
+    found = measurements(Table(write("t.csv", "\n".join(["run,x,y", *lines, last]))), "y", ["x"], {})
+    assert found.values.tolist() == [2 * k + 2 for k in range(rows)]
+    assert any("statistics" in note for note in found.notes) == (rows == 6)
+
+
+def test_suggest_says_when_it_cannot_read_the_runs_under_way(command, write):
+    write("runs.csv", "x,y\n0.1,3\n0.5,4\n0.9,2\n1.4,1\nabout 1,\n")
+    assert "suggested again" in command("suggest", "runs.csv", "--target", "y", "--goal", "maximize").stderr
+
+
+def test_a_file_or_folder_of_the_wrong_kind_gets_advice(command, write):
+    write("f.py", "def f(x):\n    return x\n")
+    write("results/p/density/report.html", "")
+    assert "ttfit init" in command("fit", "f.py", status=2).stderr
+    assert "density/report.html" in command("analyze", "results/p", status=2).stderr
+
+
+@pytest.mark.parametrize("date", ["2026-03-0{}", "0{}.03.2026", "3/{}/2026"])
+def test_dates_that_repeat_are_an_input_only_on_request(write, date):
+    lines = [f"{date.format(k % 4 + 1)},{a},{b}" for k, (a, b) in enumerate(POINTS)]
+    path = write("t.csv", "\n".join(["day,x,y", *lines]))
+    assert list(measurements(Table(path), "y", None, {}).columns) == ["x"]
+    assert list(measurements(Table(path), "y", None, {"day": "category"}).columns) == ["day", "x"]

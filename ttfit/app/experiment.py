@@ -290,6 +290,11 @@ def _target_in(folder: Path) -> str | None:
 def _document(request: Request) -> Document:
     """The config with the command line's options applied. A bare table or array gets an empty one."""
     source, options = request.source, {key: value for key, value in request.table.items() if value}
+    if source.suffix.lower() == ".py":
+        raise InputError(
+            f"{source} is a Python file, not a config or a table. Run ttfit init to get a config, and name"
+            f' your function in it as python: "{source}:NAME"'
+        )
     if source.suffix.lower() in (".yaml", ".yml", ".json") or not (options or source.suffix):
         document = Document.read(source)
         if options and isinstance(document.content.get("function"), dict):

@@ -50,6 +50,9 @@ def model_file(path: Path) -> Path:
     found = sorted(path.glob("model.npz")) or sorted(path.glob("*/model.npz"))
     if len(found) != 1:
         advice = f"choose one of {', '.join(map(str, found))}" if found else "it holds no model.npz"
+        reports = [place / "report.html" for place in (path, path / "density", path / "control")]
+        if not found and (report := next(filter(Path.is_file, reports), None)):
+            advice += f". The results there already have a report, {report}"
         raise InputError(f"{path} is a folder; {advice}")
     return found[0]
 

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -60,17 +59,20 @@ def suggest(request: Request, count: int, goal: str | None) -> None:
 
 
 def _unmeasured(experiment: Experiment, domain: Domain) -> Array:
-    """The inputs of rows without a result, which are under way or have failed. Unreadable ones give none."""
+    """The inputs of rows without a result, which are under way or have failed."""
     assert experiment.table is not None
     if experiment.table.failed:
-        with suppress(InputError):
+        try:
             table = experiment.opened_table()
+            table.drop_statistics()
             table.keep(~np.isfinite(target_values(table, table.column(experiment.table.target))))
             columns = table.read(
                 {table.column(name): axis.categorical for name, axis in zip(domain.names, domain)}
             )
             points = domain.encode(dict(zip(domain.names, columns)))
             return points[~domain.outside(points).any(axis=1)]
+        except InputError as error:
+            say(f"ttfit: the rows without a result cannot be read, and may be suggested again: {error}")
     return np.empty((0, len(domain)))
 
 

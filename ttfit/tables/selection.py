@@ -29,6 +29,7 @@ MOST_ROUNDING = 0.02
 SCREENED_ROWS = 2_000
 HEAD_ROWS = 64
 MOST_PAIRS = 200
+DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(19|20)\d\d")
 
 
 @dataclass
@@ -84,7 +85,9 @@ def select(
             if batches and selection.batches is None:
                 selection.batches = k
     for k in sorted(kept.keys() & codes.keys()):
-        if pair := _numbered_pair(k, codes, kept):
+        if _holds_dates(kept[k]):
+            leave_out(k, "it holds dates")
+        elif pair := _numbered_pair(k, codes, kept):
             leave_out(k, f"it only numbers the combinations of {names[pair[0]]} and {names[pair[1]]}")
     for k in [k for k, column in kept.items() if is_count(column)]:
         others = [column for other, column in kept.items() if other != k]
@@ -113,6 +116,12 @@ def _uninformative(column: Array, codes: Array | None) -> str | None:
     if too_varied(len(counts), len(column)) or len(counts) == len(column):
         return "nearly every row has its own text"
     return None
+
+
+def _holds_dates(column: Array) -> bool:
+    """Whether most cells begin with a date. As categories, dates would rule out any later run."""
+    head = [cell for cell in column[:HEAD_ROWS].tolist() if cell] if column.dtype == object else []
+    return 2 * sum(bool(DATE.match(cell)) for cell in head) > len(head)
 
 
 def _may_be_labels(column: Array) -> bool:

@@ -33,6 +33,11 @@ AMBIGUOUS = "is ambiguous: give the decimal mark with --decimal . or --decimal ,
 NAMED_LINES = 5
 # Programs write the largest float where they mean infinity.
 INFINITE = 1e300
+# The labels of the rows of statistics with which spreadsheets end.
+STATISTIC = (
+    r"(?i)(mean|average|avg|median|(grand )?total|sum|count|min(imum)?|max(imum)?"
+    r"|sd|std|st(d|andard)?\.? ?dev(iation)?)[.:]?"
+)
 
 
 class Table:
@@ -95,6 +100,20 @@ class Table:
             remarks = [row for row, cell in cells if not (read_cell(cell).numeric or is_missing(cell))]
             if len(remarks) < len(self._lines):
                 self.keep(~np.isin(np.arange(len(self._lines)), remarks))
+
+    def drop_statistics(self) -> None:
+        """Leave out the last rows if their first cells are labels such as "Mean" or "Total"."""
+        first = self.columns[0]
+        labelled = first.matches(STATISTIC)
+        rows = np.logical_and.accumulate(labelled[::-1])[::-1]
+        if not rows.any() or rows.all() or labelled[~rows].any():
+            return
+        # Among categories, "max" may be one more, unless its row lacks a cell that all the others have.
+        names_rows = len(first[~rows].distinct()[0]) == np.count_nonzero(~rows)
+        filled = (column.filled() for column in self.columns)
+        if names_rows or self.is_numeric(0) or any(f[~rows].all() and not f[rows].any() for f in filled):
+            self.notes.append(f"left out as statistics of the rows above: {self.places(rows)}")
+            self.keep(~rows)
 
     def places(self, rows: Array) -> str:
         """The lines of the rows that a mask marks, in words."""
@@ -236,6 +255,7 @@ def measurements(
     groups: str | None = None,
 ) -> Measurements:
     """The targets and the inputs. Without `inputs`, all other columns but those that `select` leaves out."""
+    table.drop_statistics()
     names, one = table.names, find_name(target, table.names) is not None
     targets = {k: target_values(table, k) for k in map(table.column, [target] if one else target.split(","))}
     for k, values in targets.items():
