@@ -167,7 +167,7 @@ def test_any_code_page_keeps_labels_apart(write, encoding, labels):
     path = write("t.csv", "".join(["m,y\n", *(f"{label},1\n" for label in labels * 2)]).encode(encoding))
     assert len(set(read(path).columns["m"])) == len(labels)
     assert set(read(path, encoding=encoding).columns["m"]) == set(labels)
-    for wrong, message in (("utf-8", "cannot be read as utf-8"), ("klingon", "no text encoding")):
+    for wrong, message in (("utf-8", "cannot be read as utf-8"), ("klingon", "not a text encoding")):
         with pytest.raises(ttfit.InputError, match=message):
             read(path, encoding=wrong)
 

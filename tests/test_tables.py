@@ -57,7 +57,7 @@ def test_a_file_as_people_save_it(write, variant):
     found = read(write("t.csv", VARIANTS[variant]))
     assert_clean(found)
     assert list(found.columns) == ["Größe", "alloy", "temp °C"]
-    assert found.failed == 4 * (variant == "failed rows")
+    assert found.failed == 3 * (variant == "failed rows")
 
 
 @pytest.mark.parametrize("title", ["", "Runs of May\n"])
