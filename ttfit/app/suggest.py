@@ -93,8 +93,10 @@ def _cell(axis: Axis, value: Any) -> Any:
 
 def _goal(text: str) -> Any:
     """The text of --goal in the form of the config key."""
-    if not (found := re.fullmatch(r"\s*(above|below)\s*[=: ]\s*(\S+)\s*", text.lower())):
+    if re.fullmatch(r"\s*(min|max)imi[sz]e\s*", text.lower()):
         return text
+    if not (found := re.fullmatch(r"\s*(above|below)\s*[=: ]\s*(\S+)\s*", text.lower())):
+        raise InputError(f"--goal must be minimize, maximize, above=NUMBER or below=NUMBER, not {text!r}")
     try:
         return {found[1]: float(found[2])}
     except ValueError:

@@ -52,7 +52,8 @@ def _called(name: str, function: Callable[..., Any], shape: tuple[int, ...], *ar
     except Exception as error:
         shapes = ", ".join(str(argument.shape) for argument in arguments)
         raise TTFitError(
-            f"{name} failed on arrays of shape {shapes}: {type(error).__name__}: {error}"
+            f"{name} failed on arrays of shape {shapes}: {type(error).__name__}: {error}."
+            " It must take many states at once, one per row"
         ) from error
     result = real_array(returned, f"the result of {name}")
     if result.shape != shape and not (result.ndim <= 2 and result.size == math.prod(shape) == shape[0]):

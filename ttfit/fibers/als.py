@@ -288,7 +288,7 @@ class Als:
             return f"the fibers are too few to determine a train of these ranks. Use more fibers{more}."
         if (last.train_error or 0) <= 1e-10 * self._size():
             return "the model matches them to rounding error."
-        return "the remaining error is noise, which more fibers reduce slowly, or it needs higher ranks."
+        return "the remaining error is noise, which more fibers reduce slowly, unless the ranks are too low."
 
     def _size(self) -> float:
         return self._train.rms() if self._train else 0.0
