@@ -8,8 +8,12 @@ from hypothesis import strategies as st
 import ttfit
 from ttfit.model.domain import Domain
 from ttfit.regression.coefficients import model_from_features
+from ttfit.regression.learner import Effort, Learned, WarmStart
+from ttfit.regression.polynomial.learner import PolynomialLearner
 from ttfit.regression.polynomial.stepwise import SparsePolynomial
+from ttfit.regression.pursuit.learner import PursuitLearner
 from ttfit.regression.pursuit.single_index import SingleIndex
+from ttfit.regression.search import search
 from ttfit.regression.state import FitState
 from ttfit.tensor.linalg import rms
 from ttfit.tensor.ordering import order_from_terms
@@ -32,6 +36,40 @@ def test_a_wave_across_all_variables_is_found_though_it_has_no_main_effects():
     assert rms(errors) < NOISE
     assert fit.holdout_error == pytest.approx(np.hypot(rms(errors), NOISE), rel=0.25)
     assert np.mean(np.abs(errors) < 2 * fit.model.std(new)) > 0.85
+
+
+def _wave(x):
+    return np.cos(x @ np.random.default_rng(1).normal(size=26) / 2)
+
+
+def test_a_wave_is_found_on_a_large_offset_and_again_from_its_saved_model(tmp_path):
+    fit, errors, new = fitted(lambda x: 3_000 + _wave(x), 26, 2_100)
+    assert rms(errors) < NOISE / 3
+    fit.model.save(tmp_path / "wave.npz")
+    x = np.random.default_rng(0).uniform(-1, 1, (2_100, 26))
+    y = 3_000 + _wave(x) + NOISE * np.random.default_rng(1).normal(size=len(x))
+    again = ttfit.fit_data(x, y, axes=[(-1, 1)] * 26, start=ttfit.load(tmp_path / "wave.npz"))
+    assert rms(again.model(new) - 3_000 - _wave(new)) < NOISE / 3
+
+
+def test_the_link_of_a_step_does_not_explode_beyond_the_sample():
+    rng, state = np.random.default_rng(2), FitState.blank(Domain([(-1, 1)] * 26))
+    x, weights = rng.uniform(-1, 1, (40_000, 26)), rng.normal(size=26)
+    data = state.at(x[:2_000]).replaced(np.sign(x[:2_000] @ weights))
+    found = PursuitLearner().fit(
+        data, PolynomialLearner().fit(data, Learned([], state.warm), Effort(1)), Effort(1)
+    )
+    assert found.warm.indices
+    assert rms(found.candidates[-1].surrogate.predict(state.at(x)) - np.sign(x @ weights)) < 0.5
+
+
+def test_a_warm_start_with_indices_does_not_cripple_the_polynomial_on_few_values():
+    rng, state = np.random.default_rng(0), FitState.blank(Domain([(-1, 1)] * 26))
+    x = rng.uniform(-1, 1, (200, 26))
+    index = SparsePolynomial([((0, 1),)], np.ones(1), np.eye(1))
+    data = state.at(x).replaced(x[:, 0] * x[:, 1] + x[:, 2])
+    found = search(data, WarmStart(state.warm.order, [()], indices=[index]), Effort(0.0, explore=False))
+    assert rms(found.best.residuals) < 1e-10
 
 
 def test_variables_that_do_not_matter_cost_little_accuracy():

@@ -8,11 +8,11 @@ from ttfit.regression.data import Data
 from ttfit.regression.ensemble import best_mean, has_trains
 from ttfit.regression.learner import MANY_VARIABLES, Candidate, Effort, Learned, WarmStart
 from ttfit.regression.polynomial.learner import PolynomialLearner
-from ttfit.regression.pursuit.learner import PursuitLearner
+from ttfit.regression.pursuit.learner import PursuitLearner, can_pursue
 
 # A mean square residual that is rounding error, for values of about one.
 EXACT = 1e-28
-# Among many variables, trains that are not ahead get only the effort that this many variables would.
+# With d ≥ MANY_VARIABLES, trains that are not in the lead get only TRIAL_VARIABLES / d of the effort.
 TRIAL_VARIABLES = 10
 
 
@@ -24,6 +24,9 @@ class Found(NamedTuple):
 
 def search(data: Data, warm: WarmStart, effort: Effort) -> Found:
     effort.explore |= warm.empty
+    if warm.indices and not (effort.allowed and can_pursue(data)):
+        # The warm terms only supplement the indices, so without them the polynomial has to search anew.
+        warm, effort.explore = replace(warm, indices=()), True
     learned = PolynomialLearner().fit(data, Learned([], warm), effort)
     exact = data.loss(learned.candidates[0].residuals) <= EXACT
     # The other learners have a parameter for each variable, so fewer values cannot determine them.

@@ -1,4 +1,4 @@
-"""A few functions of sums, and a sparse polynomial for what they leave.
+"""A few single-index models g(s(x)), plus a sparse polynomial fitted to their residual.
 
 Products, peaks and waves are all functions of a sum. In many variables, their interactions are spread over so
 many pairs that no single pair is significant. A sparse polynomial misses them, and a train needs many times
@@ -16,31 +16,42 @@ from ttfit.regression.polynomial.stepwise import SparsePolynomial, fit_polynomia
 from ttfit.regression.pursuit.search import LEAST_GAIN, MOST_STEPS, Link, Pursuit, additive_terms
 from ttfit.tensor.linalg import Array
 
-# An index cannot be learned from fewer values for each of its terms.
+# The search for an index needs at least this many values for each of its terms.
 LEAST_VALUES_PER_TERM = 4
 # The terms' values at the points are kept, in at most about 400 MB.
 MOST_ENTRIES = 10**8
 MOST_INDICES = 3
-# A further index must leave at most this share of the squared error, beyond what chance would take away.
+# A further index must cut the squared error to this share of what fitting its terms to noise would leave.
 WORTHWHILE = 0.8
 
 
+def _usable_rows(data: Data) -> slice:
+    return slice(-max(MOST_ENTRIES // len(additive_terms(data)), 1), None)
+
+
+def can_pursue(data: Data) -> bool:
+    """Whether there are enough variables for projection pursuit, and enough values."""
+    if len(data.features) < MANY_VARIABLES:
+        return False
+    return np.count_nonzero(data.weights[_usable_rows(data)]) >= LEAST_VALUES_PER_TERM * len(
+        additive_terms(data)
+    )
+
+
 class PursuitLearner:
-    """It starts from the terms of the polynomial among the earlier candidates, whose score it has to beat."""
+    """The first earlier candidate must be the polynomial. Indices that beat it go on to the next fit."""
 
     def fit(self, data: Data, earlier: Learned, effort: Effort) -> Learned:
-        warm, size = earlier.warm, len(additive_terms(data))
-        rows = np.flatnonzero(data.weights)[-(MOST_ENTRIES // size) :]
-        polynomial = earlier.candidates[0].surrogate
+        warm, polynomial = earlier.warm, earlier.candidates[0].surrogate
         assert isinstance(polynomial, SparsePolynomial)
-        # A polynomial in a few variables that explains most of the variance leaves nothing to pool.
+        # If a polynomial in a few variables explains most of the variance, no index is sought.
         few_matter = len(polynomial.axes) < MANY_VARIABLES and not data.is_poor(earlier.candidates[0].score)
-        wanted = len(data.features) >= MANY_VARIABLES and (
-            warm.indices or (effort.explore and not few_matter)
-        )
-        if not wanted or len(rows) < LEAST_VALUES_PER_TERM * size:
+        if not (can_pursue(data) and (warm.indices or (effort.explore and not few_matter))):
             return earlier
-        used = data.rows(rows)
+        used, size = data.rows(_usable_rows(data)), len(additive_terms(data))
+        # The search has a ridge and works in single precision, so a large offset would swamp the variation.
+        centred = used.values - np.average(used.values, weights=used.weights)
+        used = used.replaced(np.where(used.weights > 0, centred, 0.0))
         pursuit = Pursuit(used)
         links = _backfitted(pursuit, used.values, [index.predict(used) for index in warm.indices])
         while effort.explore and len(links) < MOST_INDICES:
@@ -48,18 +59,15 @@ class PursuitLearner:
             new = min(
                 (pursuit.refined(rest, s) for s in pursuit.first_indices(rest)), key=lambda fit: fit.loss
             )
-            if not new.loss < WORTHWHILE * (1 - size / len(rows)) * pursuit.additive_loss(rest):
+            if not new.loss < WORTHWHILE * (1 - size / used.count) * pursuit.additive_loss(rest):
                 break
             links = _backfitted(pursuit, used.values, [link.index_values for link in [*links, new]])
         if not links:
             return earlier
         rest = used.values - sum(link.values for link in links)
         found = [pursuit.sparse(rest + link.values, link) for link in links]
-        polynomial = fit_polynomial(
-            data.replaced(data.values - Sum(found).predict(data)),
-            warm.terms,
-            rounds=2 if effort.explore else 0,
-        )
+        # New terms are sought even without exploring, because this polynomial holds the links' linear parts.
+        polynomial = fit_polynomial(data.replaced(data.values - Sum(found).predict(data)), warm.terms, 2)
         candidate = Candidate.of(Sum([*found, polynomial]), data)
         warm = replace(warm, indices=[])
         if candidate.score < earlier.candidates[0].score:
@@ -68,7 +76,7 @@ class PursuitLearner:
 
 
 def _backfitted(pursuit: Pursuit, values: Array, indices: list[Array]) -> list[Link]:
-    """Refine each index in turn on what the others leave, until the error stops falling."""
+    """Backfitting: refine each index in turn on the residual of the others, until the error stops falling."""
     links: dict[int, Link] = {}
     for _ in range(MOST_STEPS):
         before = links[len(indices) - 1].loss if links else np.inf

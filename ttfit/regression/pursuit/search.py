@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import hermite_e
+from numpy.polynomial import hermite_e, laguerre
 from scipy.linalg import solve_triangular
 
 from ttfit.regression.data import Data
@@ -24,6 +24,11 @@ FEATURES, MOST_DEGREE = 3, 8
 MOST_STEPS = 15
 # The steps end once one lowers the squared error by less than this share.
 LEAST_GAIN = 0.02
+# This share of the points at each end shows how fast the tails of the index decay.
+TAIL_SHARE = 0.01
+# The weight of the penalty on growth beyond the sample. Five times as much biases links like the exponential.
+TAIL_PENALTY = 0.2
+TAIL_NODES, TAIL_WEIGHTS = laguerre.laggauss(MOST_DEGREE + 1)
 
 
 def additive_terms(data: Data) -> list[Term]:
@@ -39,7 +44,7 @@ class Link(NamedTuple):
     coefficients: Array
     covariance: Array
     residuals: Array
-    slopes: Array  # g' at the points, less its mean, which the additive part makes up for
+    slopes: Array  # g' at the points, less its mean, which the additive part absorbs
     loss: float
 
     @property
@@ -48,15 +53,16 @@ class Link(NamedTuple):
 
 
 class Pursuit:
-    """Fits to several targets at the same points, which must all have positive weights."""
+    """Fits to several targets at the same points."""
 
     def __init__(self, data: Data) -> None:
         self._data, self._terms = data, additive_terms(data)
-        self._root = np.sqrt(data.weights / data.weights.sum())
+        # With a tiny weight in place of zero, fits also have values at the outliers.
+        self._root = np.sqrt(np.maximum(data.weights / data.weights.sum(), 1e-30))
         # Single precision halves the time. The additive part is fitted again afterwards, in double precision.
-        self._rows = np.empty((len(self._terms), data.count), np.float32)
+        self._rows = np.empty((len(self._terms), len(data.values)), np.float32)
         values = TermRows(data, self._terms)
-        for run in values.runs(slice(0, data.count)):
+        for run in values.runs(slice(0, len(data.values))):
             self._rows[:, run] = values.at(run, self._root)
         # The small ridge allows for variables that depend on each other.
         factor = np.linalg.cholesky(self._rows @ self._rows.T + 1e-4 * np.eye(len(self._terms)))
@@ -116,13 +122,19 @@ class Pursuit:
         # The constant and the linear part of the link belong to the additive part.
         rows = np.vstack([hermite_e.hermevander(index, MOST_DEGREE).T[2:], target])
         rows = (rows - self._additive(rows)) * self._root
-        triangle, count = np.asarray(np.linalg.qr(rows.T, mode="r")), len(target)
-        # The loss with the first 1, 2, ... polynomials. The Bayesian information criterion chooses among
-        # them.
+        triangle, count = np.asarray(np.linalg.qr(rows.T, mode="r")), self._data.count
+        # A polynomial that fits badly explodes beyond the sample. So growth there is penalised, in proportion
+        # to the share of the target that the link cannot explain.
+        misfit = triangle[-1, -1] ** 2 / (rows[-1] @ rows[-1] + 1e-300)
+        growth = _tail_growth(index, self._root**2)[:, 2:]
+        penalty = np.pad(math.sqrt(TAIL_PENALTY * misfit) * growth, ((0, 0), (0, 1)))
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, penalty]), mode="r"))
+        # The loss with the first 1, 2, ... polynomials. The Bayesian information criterion chooses one.
         losses = np.cumsum(triangle[::-1, -1] ** 2)[-2::-1] + 1e-300
         used = 1 + int(np.argmin(count * np.log(losses) + math.log(count) * np.arange(len(losses))))
-        inverse = invert_positive(rows[:used] @ rows[:used].T + 1e-10 * np.eye(used))
-        solution = inverse @ (rows[:used] @ rows[-1])
+        columns = triangle[:, :used]
+        inverse = invert_positive(columns.T @ columns + 1e-10 * np.eye(used))
+        solution = inverse @ (columns.T @ triangle[:, -1])
         coefficients, loss = np.r_[0, 0, solution], float(losses[used - 1])
         slopes = hermite_e.hermeval(index, hermite_e.hermeder(coefficients))
         return Link(
@@ -133,3 +145,20 @@ class Pursuit:
             slopes - self._mean(slopes),
             loss,
         )
+
+
+def _tail_growth(index: Array, shares: Array) -> Array:
+    """A matrix A for which |A c|² is the mean square by which the link c bends away beyond the fitted range.
+
+    That range ends where the points' `shares` of the weight do, so outliers do not extend it. New points lie
+    beyond it by exponentially distributed distances. There the link is compared with its last secant.
+    """
+    rising, count, blocks = np.argsort(index), math.ceil(TAIL_SHARE * len(index)), []
+    for order in (rising, rising[::-1]):
+        beyond = int(np.argmax(np.cumsum(shares[order]) > 0.5 / len(index)))
+        excess = index[order[:count]].mean() - index[order[count]]
+        places = index[order[beyond]] + excess * np.r_[-2, 0, TAIL_NODES]
+        basis = hermite_e.hermevander(places, MOST_DEGREE)
+        secant = basis[1] + np.outer(TAIL_NODES / 2, basis[1] - basis[0])
+        blocks.append(np.sqrt(TAIL_WEIGHTS * (beyond + 1) / len(index))[:, None] * (basis[2:] - secant))
+    return np.vstack(blocks)

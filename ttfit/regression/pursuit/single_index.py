@@ -13,7 +13,7 @@ from ttfit.regression.polynomial.stepwise import SparsePolynomial
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.train import TensorTrain
 
-# A power of a summand is written in at most this many features. Summands are small, so the rest is too.
+# A power of a summand is written in at most this many features. Summands are small, so little is lost.
 MOST_FEATURES = 16
 
 
