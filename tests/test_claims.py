@@ -13,7 +13,7 @@ import ttfit
 from tests.conftest import cube, fresh_error, noisy, rms
 from ttfit.functions.noise import shares
 from ttfit.model.domain import Domain
-from ttfit.study.design import cell_volumes
+from ttfit.study.importance import cell_volumes
 from ttfit.validation.groups import find_groups
 
 
@@ -201,3 +201,9 @@ def test_cell_volumes_give_points_in_the_tails_their_probability():
     volumes = cell_volumes(Domain([stats.norm()]), points, np.random.default_rng(0))
     exact = np.diff(stats.norm.cdf([-np.inf, -2, -0.5, 0, 0.5, 2, np.inf]))
     np.testing.assert_allclose(volumes / volumes.sum(), exact, atol=0.025)
+
+
+def test_cell_volumes_do_not_favour_the_centre_in_many_variables():
+    points = np.random.default_rng(1).normal(size=(300, 30))
+    volumes = cell_volumes(Domain([stats.norm()] * 30), points, np.random.default_rng(0))
+    assert abs(np.average((points**2).mean(axis=1), weights=volumes) - 1) < 0.03

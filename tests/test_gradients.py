@@ -24,6 +24,7 @@ def x():
 
 def test_gradients_make_few_rows_enough(x):
     fit = ttfit.fit_data(x, f(x), axes=AXES, gradients=gradient(x))
+    assert fit.reason == "data"
     assert fit.holdout_error < fit.history[0].holdout_error / 2
     assert fresh_error(fit, f) < 3 * fit.holdout_error
 

@@ -152,7 +152,7 @@ def test_a_small_grid_is_not_repeated_before_it_is_full():
         (lambda: ttfit.Study(AXES).tell([[30, "tin", 1]], [1]), "no category 'tin'"),
         (lambda: ttfit.Study(AXES).tell([[30, "brass", 1]], [1, 2]), "2 values for 1"),
         (lambda: ttfit.Study(AXES).result(), "no value yet"),
-        (lambda: ttfit.Study.load(__file__), "is no study"),
+        (lambda: ttfit.Study.load(__file__), "is not a study"),
     ],
 )
 def test_misuse_is_named(action, message):

@@ -76,7 +76,7 @@ class Meter:
         return self.answer(coordinates).values
 
     def answer(self, coordinates: Array, several: bool = False) -> Answer:
-        """For solvers that must tell a failure from a point that retries left no budget for."""
+        """The values, and which points were not evaluated because retries used up the budget."""
         count = len(coordinates)
         if count > self.left:
             raise BudgetSpent(f"the budget of {self.budget:,} is too small, once retries are counted")

@@ -12,8 +12,9 @@ from ttfit.model.layout import Layout, Results
 from ttfit.results import DEFAULT_RTOL, Fit, Job, Plan, Steps, Tolerance, drive
 from ttfit.study.budget import STAGE_GROWTH
 from ttfit.study.components import Component, Solved
-from ttfit.study.design import Design, cell_volumes
+from ttfit.study.design import Design
 from ttfit.study.evidence import Evidence
+from ttfit.study.importance import cell_volumes
 from ttfit.study.measured import DataFit
 from ttfit.study.outputs import OutputsFit, fit_outputs, held_out_residuals
 from ttfit.tensor.linalg import Array
@@ -56,7 +57,7 @@ class Evaluated:
 
 @dataclass(frozen=True)
 class _ComponentFunction(Costly):
-    """Points that another component has paid for cost nothing."""
+    """One component as a function. Points already evaluated for another component cost nothing."""
 
     evaluated: Evaluated
     layout: Layout

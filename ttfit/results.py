@@ -26,7 +26,7 @@ DEFAULT_RTOL = 1e-10
 # Relative errors: machine precision, and the level below which rounding may explain a stall.
 PRECISION = 1e-13
 ROUNDING_LEVEL = 1e-11
-# A model is poor when its error is this share of what a constant would leave.
+# A model is poor if its error is over this share of a constant model's.
 POOR_SHARE = 0.5
 # Sampled predictions kept in the model for its report.
 RECORDED_PAIRS = 1_000
@@ -90,7 +90,7 @@ class Stop(NamedTuple):
     held_out: tuple[Array, Array] | None = None  # observed and predicted values
     spread: float | None = None  # the error that a constant model would have
     missed: bool = False  # a requested tolerance was not reached
-    note: str = ""  # said after the sentence, whatever a tolerance makes of that
+    note: str = ""  # follows the sentence, and stays when `Tolerance.judged` replaces that
     std: float | None = None  # the model's own error, where the held-out error includes noise
     residual: Integral | None = None  # the integral of function minus model, if fresh values measured it
     best: Best | None = None
@@ -106,7 +106,7 @@ class Plan(NamedTuple):
 
     evaluations: int
     memory: float  # bytes
-    exact: bool  # else the evaluations are an estimate for the least that the job can take
+    exact: bool  # if False, `evaluations` is only an estimate
 
 
 class Job(Protocol):
@@ -223,7 +223,7 @@ def drive(
     callback: Callable[[Step], object] | None = None,
     true_error: Callable[[Model], float] | None = None,
 ) -> Fit:
-    """Run a solver to its end, timing and scoring each step. Scoring and callbacks are off the clock."""
+    """Run a solver to its end, timing and scoring each step. Scoring and callbacks are not timed."""
     history: list[Step] = []
     seconds = 0.0
     while True:

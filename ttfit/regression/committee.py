@@ -25,7 +25,7 @@ from ttfit.tensor.linalg import Array
 class Committee(NamedTuple):
     """The members are the series of `state`, a constant, and the kernels if there are any.
 
-    They are fitted without the outliers. `shift` is what kept outliers add to the mean of the values.
+    They are fitted without the outliers. `shift` is the constant by which kept outliers raise the mean.
     """
 
     state: FitState

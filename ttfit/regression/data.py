@@ -31,7 +31,7 @@ class Data:
 
     @cached_property
     def informative(self) -> int:
-        """The number of values; or, if most are equal, the number of the others."""
+        """The number of values. If most of them are equal, only the others count."""
         values = self.values[self.weights > 0]
         others = int(np.count_nonzero(values != np.median(values)))
         return others if 0 < 2 * others < self.count else self.count

@@ -1,4 +1,4 @@
-"""Surrogates made of surrogates, and the weights with which to average them."""
+"""Sums and weighted means of surrogates, and the choice of the weights."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -79,7 +79,7 @@ class Features:
         return Nodal(self.axis), values
 
     def interpolated(self, count: int) -> tuple[Basis, Array]:
-        """`in_basis`, for use between nodes too. A feature whose spline overshoots is drawn straight.
+        """`in_basis`, valid between nodes too. A feature whose spline overshoots is made piecewise linear.
 
         Splines do that where uneven nodes lie close together, as the settings in a table may.
         """

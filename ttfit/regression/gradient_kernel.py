@@ -2,7 +2,7 @@
 
 Each value or partial derivative is a rank-one functional, with a row of features or of their slopes on every
 axis. So the kernel matrix is the entrywise product of one Gram matrix per axis, and the solution is a sum of
-rank-one trains. Unlike alternating least squares it has no local minima, which few points would be full of.
+rank-one trains. Unlike alternating least squares on few points, it has no local minima.
 """
 
 import itertools

@@ -32,7 +32,7 @@ STEEP = 0.1
 # Growth ends after PATIENCE ranks in a row that each leave more than PROGRESS of the held-out error.
 PATIENCE = 3
 PROGRESS = 0.95
-# Without noise, this share of the weights keeps the train small where there are no samples.
+# Without noise, the ridge is this share of the total weight. It keeps the train small away from the samples.
 RIDGE = 1e-7
 
 
@@ -209,10 +209,10 @@ def grown(samples: Samples, cores: Sequence[Array], most_rank: int) -> list[Arra
 def refit(
     fitted: Samples, held_out: Samples, cores: Sequence[Array], most_rank: int, enough: float, noisy: bool
 ) -> list[Array]:
-    """The train with the least held-out error on the way from `cores`.
+    """Sweep and grow ranks from `cores`, and return the iterate with the least held-out error.
 
     Ranks stop growing at `most_rank`, or at the relative error `enough`. If the samples may be `noisy`, the
-    ridge is that of a prior of their own size, with the held-out error taken for noise.
+    ridge is the ratio of noise to signal variance, with the held-out error taken as the noise.
     """
     size = loss(held_out) or 1.0
 

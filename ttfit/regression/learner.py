@@ -69,7 +69,7 @@ class WarmStart:
     ranks_tried_at: int = 0  # the number of values at which higher ranks were last tried
     train_lead: float = 0.0  # by how much the best train's score beat the polynomial's
     polynomial_won: bool = False
-    kernels: Mapping[bool, Parameters] = field(default_factory=dict)  # the smooth one's under True
+    kernels: Mapping[bool, Parameters] = field(default_factory=dict)  # keyed by whether the kernel is smooth
 
     @property
     def empty(self) -> bool:

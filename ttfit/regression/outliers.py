@@ -38,8 +38,8 @@ def find_outliers(residuals: Array, data: Data, fitted: Surrogate) -> Array:
     sizes, scores = np.abs(residuals), robust_scores(residuals)
     for number, cutoff in enumerate(_cutoffs(scores)):
         far = _unexplained(scores > cutoff, sizes, data, fitted)
-        # A lower cutoff gave a cluster. A few residuals above this one could belong to it without that
-        # showing.
+        # The residuals beyond a lower cutoff were clustered. If few exceed this one, the tests cannot tell
+        # whether they belong to that cluster.
         if number and far.sum() < LEAST_TO_JUDGE:
             break
         if not _clustered(far, data.units):

@@ -26,14 +26,13 @@ from ttfit.tensor.neighbours import nearest
 
 # The process is fitted to at most this many values, half of them those nearest to the goal.
 MOST_VALUES = 1_000
-# This many candidates of each kind are compared by their joint posterior, and this many more per point asked
-# for.
+# The joint posterior is formed for FINALISTS candidates of each kind, and some more per requested point.
 FINALISTS, FINALISTS_PER_POINT = 120, 4
-# New points allow for the information in this many pending ones. They repeat none of the others.
+# The posterior is conditioned on at most this many pending points. Earlier ones are only kept from repeating.
 MOST_PENDING = 150
 # The knowledge gradient of a batch costs the cube of its size, so larger batches are chosen in parts.
 OPTIMUM_BATCH = 20
-# The outcomes, in standard deviations, over which a value's worth is averaged.
+# The quadrature nodes, in standard deviations, for the expectation in the knowledge gradient.
 OUTCOMES = np.linspace(-4.5, 4.5, 19)
 # Points closer than this, in unit coordinates, would be the same run to a user.
 LEAST_DISTANCE = 1e-3
@@ -77,12 +76,14 @@ class Acquisition:
         return np.sqrt(self._latent.variance(self._at(points))) + 1e-12
 
     def _success(self, points: Array) -> Array:
-        """About the chance that the function works. It falls to nothing where failure is the likelier."""
+        """Roughly the probability that the function works, but zero where it is more likely to fail."""
         if self._failures is None:
             return np.ones(len(points))
         return np.clip(1 - 2 * self._failures.predict(self._at(points)), 1e-9, 1)
 
     def _lowest(self, starts: Array, caution: float = 0.0, rounds: int = 4) -> Array:
+        """Candidates sorted by their posterior mean plus `caution` standard errors, lowest first."""
+
         def score(points: Array) -> Array:
             value = self._mean(points) + (caution * self._std(points) if caution else 0.0)
             return -value - 1e6 * (self._success(points) < 1e-6)
@@ -113,7 +114,7 @@ class Acquisition:
             finalists = self._untried(np.vstack([spread[: 3 * size], self._candidates.moved(spread[:size])]))
             weights = np.ones(len(finalists))
         else:
-            finalists, weights = self._in_doubt(self._goal.threshold or 0.0, spread, 3 * size)
+            finalists, weights = self._near_boundary(self._goal.threshold or 0.0, spread, 3 * size)
         if not len(finalists):
             return finalists
         points = np.vstack([pending, finalists])
@@ -125,22 +126,22 @@ class Acquisition:
         )
         return points[list(islice(order, count))]
 
-    def _in_doubt(self, threshold: float, spread: Array, size: int) -> tuple[Array, Array]:
+    def _near_boundary(self, threshold: float, spread: Array, size: int) -> tuple[Array, Array]:
         """The points whose side of the threshold is least sure, and how much their variances matter."""
         level = self._process.warp.forward(np.array(self._sign * threshold / self._scale))
 
-        def doubt(points: Array) -> Array:
+        def log_wrong_side(points: Array) -> Array:
             return log_ndtr(-np.abs(self._mean(points) - level) / self._std(points))
 
         if self._domain.uncertain and self._candidates.rows is None:
-            pool = self._candidates.climbed(doubt, self._possible_events(level), 0)
+            pool = self._candidates.climbed(log_wrong_side, self._possible_events(level), 0)
         else:
             pool = self._candidates.climbed(
-                doubt, np.vstack([spread, self._candidates.sample(3 * RANDOM)]), 1
+                log_wrong_side, np.vstack([spread, self._candidates.sample(3 * RANDOM)]), 1
             )
         if not len(finalists := self._untried(pool)[:size]):
             return finalists, np.empty(0)
-        logs = doubt(finalists)
+        logs = log_wrong_side(finalists)
         return finalists, np.exp(logs - logs.max()) / self._std(finalists) ** 2
 
     def _possible_events(self, level: Array) -> Array:
@@ -194,7 +195,7 @@ class Acquisition:
                 chosen.append(best := int(np.argmax(np.where(free, worth, -1))))
                 if not (free := free & self._apart(points, points[[best]])).any():
                     break
-            # A value yet to come already takes away the variance that it will explain.
+            # Condition on the chosen point. The posterior covariance does not depend on its value.
             covariance -= np.outer(
                 covariance[best], covariance[best] / (max(covariance[best, best], 0) + noise)
             )

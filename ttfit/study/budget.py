@@ -62,9 +62,8 @@ class BudgetFit:
         if more:
             known.noise = self._probe(may_cross)
         if more and self.start is not None and known.noise is None and meter.budget // 4 > len(known):
-            more = self._extend(
-                meter.budget // 4 - len(known)
-            )  # a refit on too few values would prune the start
+            # A refit on too few values would prune the start's terms and ranks.
+            more = self._extend(meter.budget // 4 - len(known))
         while more and meter.left:
             step, held = known.update()
             yield replace(step, evaluations=meter.spent)

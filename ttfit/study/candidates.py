@@ -31,7 +31,10 @@ class Candidates:
         return self._supported(self.domain.sample(self.rng, count))
 
     def moved(self, points: Array) -> Array:
-        """Steps of all sizes, along all axes or a few. Among dependent rows, along their differences."""
+        """Random perturbations of the points, of many sizes and along all axes or a few.
+
+        If the columns depend on each other, the steps follow differences between measured rows instead.
+        """
         count, size = points.shape
         lengths = 10 ** self.rng.uniform(-2.3, 0, (count, 1))
         if self.rows and self.rows.dependent:
@@ -52,7 +55,7 @@ class Candidates:
         return points if self.rows is None else points[self.rows.remoteness(points) <= 1]
 
     def climbed(self, score: Callable[[Array], Array], starts: Array, rounds: int = ROUNDS) -> Array:
-        """Different points, the highest scores first: the starts, and moves from the best points so far."""
+        """Random local search from the starts. It returns all distinct points tried, highest score first."""
         points, scores = starts, score(starts)
         for _ in range(rounds):
             distinct = np.unique(row_hashes(points), return_index=True)[1]

@@ -150,7 +150,7 @@ class _Components:
         return lambda rows: (rows[:, self._place][:, self._columns] - self._means[self._columns]) @ weights
 
     def _regressed(self, count: int) -> tuple[Array, Array]:
-        """Loadings (1 + count, q) on a constant and the first scores, and what they leave of a new row."""
+        """Loadings (1 + count, q) on a constant and the first scores, and leave-one-out residuals (m, q)."""
         loadings, left = np.zeros((1 + count, len(self._means))), np.full(self._known.shape, np.nan)
         patterns, numbers = np.unique(self._known & self._rows[:, None], axis=1, return_inverse=True)
         for number, rows in enumerate(patterns.T):
@@ -196,15 +196,16 @@ class _Components:
                 or unlearned[-2:] == [True] * 2
             ):
                 break
-        return *self._series([one.fit for one in solved], loadings, missed, left), (
-            missed + left
-        ) * self._scales
+        series, errors = self._series([one.fit for one in solved], loadings, missed, left)
+        return series, errors, (missed + left) * self._scales
 
     def _series(self, fits: list[Fit], loadings: Array, missed: Array, left: Array) -> tuple[Series, Array]:
+        """`missed` are the residuals due to the components' fits, and `left` those due to truncation."""
         held, truncated = column_rms(missed + left), column_rms(left)
         # Where no row was held out for every component, their errors count as independent.
         claimed = np.array([fit.holdout_error for fit in fits], dtype=float)
-        held = np.where(np.isnan(held), np.sqrt(claimed**2 @ loadings[1:] ** 2 + truncated**2), held)
+        independent = np.sqrt(claimed**2 @ loadings[1:] ** 2 + truncated**2)
+        held = np.where(np.isnan(held), independent, held)
         rounding = ROUNDING * np.nan_to_num(
             np.quantile(np.nan_to_num(held[self._varies]), 0.1) if self._varies.any() else 0.0
         )
@@ -214,12 +215,11 @@ class _Components:
             self._means + loadings[0] * self._scales,
             rounding,
         )
-        # What was left out is noise to the degree that the first component's error is.
+        # The truncation error is taken to have the same share of noise as the first component's error.
         noises = np.array([fit.noise or 0.0 for fit in fits])
         noisy = min(noises[0] / (claimed[0] or 1.0), 1.0) if np.isfinite(claimed[0]) else 0.0
         bars = np.array([rms(fit.model.error_bars(self._points[self._rows])) for fit in fits])
-        apart = np.sqrt(claimed**2 @ loadings[1:] ** 2 + truncated**2)
-        agreement = np.nan_to_num(held / np.maximum(apart, 1e-300), nan=1.0)
+        agreement = np.nan_to_num(held / np.maximum(independent, 1e-300), nan=1.0)
         own = agreement * np.sqrt(bars**2 @ loadings[1:] ** 2 + (1 - noisy**2) * truncated**2)
         noise = np.fmin(np.sqrt(noises**2 @ loadings[1:] ** 2 + (noisy * truncated) ** 2), held) + 0 * held
         typical = fits[int(bars.argmax())].model

@@ -19,9 +19,8 @@ from ttfit.model.model import Model
 from ttfit.regression.noise import noise_shape
 from ttfit.regression.state import FitState
 from ttfit.study.greedy import space_filling
-from ttfit.tensor.hashing import row_groups
+from ttfit.study.importance import cell_volumes
 from ttfit.tensor.linalg import Array
-from ttfit.tensor.neighbours import nearest
 from ttfit.tensor.threads import MOST_PIECES, chunks, parallel_map
 from ttfit.tensor.train import entry_count
 from ttfit.tt_cross.grid import Grid, all_indices
@@ -43,8 +42,6 @@ DESPITE_FAILURE = 23
 TWIN, TWIN_STEP = 50, 0.01
 # The importance of points that were placed for another purpose, at a density that is not known.
 UNPLANNED = 0.01
-# Voronoi cells are measured with this many random points.
-VOLUME_PROBES = 4_000
 
 
 class Batch(NamedTuple):
@@ -54,17 +51,6 @@ class Batch(NamedTuple):
     folds: Array
     importance: Array
     twins: Array  # a mask of the points that lie just beside the one before
-
-
-def cell_volumes(domain: Domain, points: Array, rng: np.random.Generator) -> Array:
-    """The importance of points of unknown density: the probability of each one's Voronoi cell, times m.
-
-    Repeats of a point share its cell, and no importance is zero.
-    """
-    probes, repeats = domain.units(domain.sample(rng, VOLUME_PROBES)).T, row_groups(points)
-    shares = np.bincount(nearest(probes, domain.units(points).T)[1], minlength=len(points)) / VOLUME_PROBES
-    shares = (np.bincount(repeats, shares) / np.bincount(repeats))[repeats]
-    return (shares + 0.1 / VOLUME_PROBES + 0.05 / len(points)) * len(points)
 
 
 class Design:
@@ -108,7 +94,7 @@ class Design:
         return any(point.tobytes() in (self._seen or ()) for point in coordinates)
 
     def exclude(self, coordinates: Array) -> Array:
-        """Note points as taken, and say which of them were still free."""
+        """Mark grid points as taken, and return a mask of those that were still free."""
         if self._seen is None:
             return np.ones(len(coordinates), dtype=bool)
         free = np.zeros(len(coordinates), dtype=bool)

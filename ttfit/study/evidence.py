@@ -20,7 +20,8 @@ from ttfit.study import verdict
 from ttfit.tensor.linalg import Array, rms
 from ttfit.validation.claims import claims
 from ttfit.validation.failures import failure_odds
-from ttfit.validation.folds import Validated, Validation, effort_for
+from ttfit.validation.final import Validated
+from ttfit.validation.folds import Validation, effort_for
 from ttfit.validation.held_out import HeldOut
 
 
@@ -42,7 +43,7 @@ class Evidence:
         self._origin = self.state = blank if start is None else resumed(start, blank)
         self.explore = start is None
         self.failed, nothing = np.empty((0, len(domain))), np.empty(0, dtype=int)
-        self.hold(Observations.independent(self.failed, np.empty(0)), nothing, nothing)
+        self.set_values(Observations.independent(self.failed, np.empty(0)), nothing, nothing)
         self.failure_odds: Model | None = None
         # The caller may set these: the rows' support, whether they come in runs or were measured, and the
         # noise.
@@ -62,11 +63,11 @@ class Evidence:
         if twins is not None:
             new = replace(new, groups=np.cumsum(~twins)[good])
         everything = self.observations + new
-        self.hold(everything, np.r_[self.folds, folds[good]], np.arange(len(everything)))
+        self.set_values(everything, np.r_[self.folds, folds[good]], np.arange(len(everything)))
         self.failed = np.vstack([self.failed, points[~good]])
 
-    def hold(self, observations: Observations, folds: Array, repeats: Array) -> None:
-        """`repeats` numbers the rows at the same point."""
+    def set_values(self, observations: Observations, folds: Array, repeats: Array) -> None:
+        """Replace all values. Rows at the same point share a number in `repeats`."""
         self.observations, self.folds, self._repeats = observations, folds, repeats
 
     def _validation(self, probes: Array) -> Validation:
@@ -90,6 +91,7 @@ class Evidence:
         return Step(len(self), max(model.ranks), train_error, error, model=model), held
 
     def _probes(self) -> Array:
+        """Random points like those at which the model will be used."""
         count = min(300 + 100 * len(self.domain), 2_000)
         if self.rows:
             return self.rows.between(self._rng, count)
@@ -98,7 +100,10 @@ class Evidence:
         return points[works] if works.sum() > 50 else self.observations.points[:count]
 
     def conclude(self, unit: str, share: float = 1.0, confirmed: HeldOut | None = None) -> tuple[Step, Stop]:
-        """The final model and what can be said of it. `confirmed` values have already checked the state."""
+        """The final model, its errors and the advice. `share` scales the effort.
+
+        If the state has already been `confirmed` on held-out values, no further folds are fitted.
+        """
         self.failure_odds = failure_odds(self.domain, self.observations.points, self.failed)
         validation = self._validation(self._probes())
         allowed = effort_for(len(self), len(self.domain)) * share

@@ -72,14 +72,14 @@ class DataFit:
         folds = np.where(turns < MOST_HELD_OUT * FOLDS, turns % FOLDS, -1)
         size = min(FIRST_ROWS, len(rows) // 4) if known.explore and len(rows) >= 1_000 else len(rows)
         while 2 * size < len(rows):
-            known.hold(rows[:size], folds[:size], groups.repeats[:size])
+            known.set_values(rows[:size], folds[:size], groups.repeats[:size])
             yield known.update(1 if size >= FIRST_ROWS else 1 / 3)[0]
             known.explore, size = size < FIRST_ROWS, 8 * size
-        known.hold(rows, folds, groups.repeats)
+        known.set_values(rows, folds, groups.repeats)
         known.rows = measured_rows(self.domain, rows, self.rng)
         known.runs = groups.repeats.max() > rows.groups.max()
         if known.rows and self.domain.uncertain:
-            # The distributions say which inputs matter, wherever the rows lie.
+            # The model will be used under the given distributions, wherever the rows lie.
             known.rows = replace(known.rows, dependent=False)
         known.measured = True
         step, stop = known.conclude("rows", 2 if len(rows) < SMALL_TABLE else 1)
@@ -98,7 +98,7 @@ class DataFit:
         )
 
     def _grouped(self) -> Groups:
-        """The caller's groups replace those that are found."""
+        """The rows to hold out together: the caller's groups, or else detected runs and repeats."""
         rows = self._rows
         found = find_groups(
             self.domain, rows.points, [k for k in range(len(self.domain)) if k not in self._recoded]

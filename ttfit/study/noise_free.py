@@ -60,7 +60,7 @@ def affordable(domain: Domain, budget: int) -> bool:
 
 
 class NoiseFree:
-    """A cross that steers by the given random values. `error` is its best model's on fresh ones."""
+    """A cross that is steered by the given random values. `error` is its best model's on fresh values."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class NoiseFree:
         )
         self._tensor.remember(self._checks.indices, check_values)
         self._given = self._tensor.known
-        # A cross errs most in corners that few checks reach, so it must pass with room to spare.
+        # A cross errs most in corners, where few checks lie, so it aims below the tolerance.
         aim = Tolerance(atol=max(tolerance.error(rms(check_values)) * 0.8, PRECISION * rms(check_values) / 5))
         self._make = partial(
             Cross, self._tensor, rng, None, aim, start=start, checks=self._checks, noise=noise, order=order

@@ -22,7 +22,7 @@ from ttfit.study.components import Component, SeriesTask, Solver, column_rms, fi
 from ttfit.tensor.linalg import Array, rms
 from ttfit.tensor.threads import serial_blas
 
-# This many real outputs under one name get a fit each. Unrelated ones lose accuracy when they are mixed.
+# An output of up to this many real entries gets a fit for each, since unrelated ones share no components.
 SEPARATE = 12
 ERRORS = ("holdout_error", "train_error", "noise")
 

@@ -19,10 +19,11 @@ from ttfit.model.support import Rows
 from ttfit.results import Fit, Step, Steps, drive
 from ttfit.study.acquisition import Acquisition
 from ttfit.study.candidates import Candidates
-from ttfit.study.design import CANDIDATES, FILLED, Design, cell_volumes
+from ttfit.study.design import CANDIDATES, FILLED, Design
 from ttfit.study.evidence import Evidence
 from ttfit.study.goal import parsed_goal
 from ttfit.study.greedy import space_filling
+from ttfit.study.importance import cell_volumes
 from ttfit.tensor.hashing import distinct_rows, row_groups
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.neighbours import nearest
@@ -32,8 +33,8 @@ from ttfit.tensor.train import real_array
 from ttfit.validation.folds import FOLDS
 
 FORMAT, VERSION = "ttfit-study", 1
-# A point that is told answers one that was asked for if it is this close in unit coordinates, as after
-# rounding to three digits.
+# A result belongs to a pending point if it is this close in unit coordinates, which allows for rounding to
+# three digits.
 SAME_POINT = 5e-3
 
 
@@ -56,8 +57,7 @@ class Study:
     References
     ----------
     .. [1] P. Frazier, W. Powell and S. Dayanik, "The knowledge-gradient policy for correlated normal
-    beliefs",
-       INFORMS Journal on Computing 21 (2009).
+       beliefs", INFORMS Journal on Computing 21 (2009).
     """
 
     def __init__(
@@ -166,7 +166,7 @@ class Study:
             study._waiting = study._waiting.reshape(study._values.shape)
             study._designed = len(study._design.draw(min(fields["designed"], FILLED), None, None).points)
         except (OSError, ValueError, TypeError, LookupError, RecursionError) as error:
-            raise InputError(f"{path} is no study that this ttfit can read: {error}") from error
+            raise InputError(f"{path} is not a study that this version of ttfit can read: {error}") from error
         return study
 
     @property
@@ -176,7 +176,7 @@ class Study:
 
     @serial_blas()
     def propose(self, count: int) -> Array:
-        """`ask` in coordinates."""
+        """`ask`, with points as coordinates: categories are given by their numbers."""
         before = len(self._points)
         if self._designed == before < self.first_size:
             self.reserve(self._design.draw(min(count, self.first_size - before), None, None).points)
@@ -191,7 +191,7 @@ class Study:
         return self._points[before:].copy()
 
     def reserve(self, points: Array) -> None:
-        """Note coordinates as pending."""
+        """Mark these coordinates as pending."""
         self._points = np.vstack([self._points, points])
         self._values = np.r_[self._values, np.full(len(points), np.nan)]
         self._waiting = np.r_[self._waiting, np.ones(len(points), dtype=bool)]
@@ -230,7 +230,7 @@ class Study:
         return known
 
     def progress(self) -> Step:
-        """A quick model of the values so far, of which there must be one."""
+        """A quick model of the values so far. There must be at least one value."""
         return replace(
             self._evidence().update()[0], evaluations=int(np.sum(~self._waiting)), holdout_error=None
         )
@@ -243,7 +243,7 @@ class Study:
         observations, repeats = known.observations, row_groups(known.observations.points)
         if self._designed < len(self._points) or self.axes.uncertain:
             observations = replace(observations, importance=cell_volumes(self.axes, observations.points, rng))
-        known.hold(
+        known.set_values(
             replace(observations, groups=repeats),
             rng.permutation(repeats.max() + 1)[repeats] % FOLDS,
             repeats,

@@ -68,12 +68,12 @@ class GradientFit:
             except StopIteration as end:
                 stop: Stop = end.value
                 break
-        # Repeats of a point are held out together.
+        # `turns` numbers the distinct points at random, so that repeats of a point are held out together.
         points = np.unique(plain.coordinates, axis=0, return_inverse=True)[1].ravel()
-        ranks = plain.rng.permutation(points.max() + 1)[points]
-        if ranks.max() + 1 < LEAST_ROWS or not deviation(plain.values):
+        turns = plain.rng.permutation(points.max() + 1)[points]
+        if turns.max() + 1 < LEAST_ROWS or not deviation(plain.values):
             return stop
-        model, predicted = self._averaged(ranks)
+        model, predicted = self._averaged(turns)
         error = rms(plain.values - predicted)
         if last.holdout_error is not None and last.holdout_error <= error:
             return stop._replace(note=f"{stop.note} The gradients did not improve the fit.".strip())
@@ -82,12 +82,12 @@ class GradientFit:
             Step(last.evaluations, max(model.ranks), train_error, error),
             model=model.annotated(None, {}, last.model.support if last.model else None),
         )
-        found = Stop("rows", "Fitted to the values and their gradients.", (plain.values, predicted))
+        found = Stop("data", "Fitted to the values and their gradients.", (plain.values, predicted))
         return plain.tolerance.judged(
             found._replace(spread=deviation(plain.values)), error, rms(plain.values)
         )
 
-    def _averaged(self, ranks: Array) -> tuple[Model, Array]:
+    def _averaged(self, turns: Array) -> tuple[Model, Array]:
         """The mean of the folds' models, and each row's prediction by the one that did not see it."""
         plain, (count, d) = self.plain, self.gradients.shape
         features, mean, spread = (
@@ -116,8 +116,8 @@ class GradientFit:
 
         trains, predicted, few = [], np.empty(count), max(KERNEL_NUMBERS // (d + 1), 2)
         for fold in range(FOLDS):
-            order = np.argsort(ranks)
-            tested, fitted = order[ranks[order] % FOLDS == fold], order[ranks[order] % FOLDS != fold]
+            order = np.argsort(turns)
+            tested, fitted = order[turns[order] % FOLDS == fold], order[turns[order] % FOLDS != fold]
             cores = kernel_train(samples(fitted[:few]), KERNEL_RANK)
             if len(fitted) > few:
                 last = max(few, len(fitted) - len(fitted) // VALIDATED - 1)

@@ -1,1 +1,1 @@
-"""What a fit may claim: folds, held-out errors and error bars."""
+"""Cross-validation, the learners' weights, and the errors and error bars that a fit reports."""

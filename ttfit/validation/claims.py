@@ -11,19 +11,21 @@ from ttfit.model.model import Model
 from ttfit.regression.state import FitState
 from ttfit.tensor.linalg import Array, rms
 from ttfit.validation.error_bars import error_bars, tail_probes
-from ttfit.validation.folds import Validated, Validation
+from ttfit.validation.final import Validated
+from ttfit.validation.folds import Validation
 from ttfit.validation.held_out import HeldOut
 
-# Choosing terms and ranks makes posterior variances too small, by about this factor on generated problems.
+# Posterior variances ignore that terms and ranks were selected. On generated problems, that makes them too
+# small by about this factor.
 UNDERSTATEMENT = 1.4
-# The posterior locates the errors only roughly, so this share of their variance is spread evenly.
+# The posterior shows only roughly where errors are large, so this share of their variance is made uniform.
 EVEN_SHARE = 0.3
 # A posterior that is overconfident by more than this factor says little about places that were not checked.
 MOST_FACTOR = 4.0
 # The residuals measure the noise only if the model leaves at least this share of the degrees of freedom.
 LEAST_SPARE = 0.25
-# Repeats measure the noise from this many degrees of freedom on. This many pairs of close points bound it.
-LEAST_REPEATS, LEAST_TWINS = 10, 4
+# The fewest degrees of freedom with which repeats measure the noise, and the fewest close pairs to bound it.
+LEAST_REPEATS, LEAST_PAIRS = 10, 4
 
 
 class Claims(NamedTuple):
@@ -40,7 +42,7 @@ class Claims(NamedTuple):
 def claims(
     validation: Validation, result: Validated, repeats: Array, noise: float | None, rng: np.random.Generator
 ) -> Claims:
-    """`repeats` numbers the rows at the same point, and `noise` is one already known."""
+    """Rows at the same point share a number in `repeats`. `noise` is its standard deviation, if known."""
     observations, probes, state, held = validation.observations, validation.probes, result.state, result.held
     assert result.series.weighting is not None
     model, outliers = state.model(), result.series.weighting.outliers
@@ -56,7 +58,7 @@ def claims(
     if noise is None and spare > LEAST_SPARE:
         noise = min(train_error / math.sqrt(spare), error)
         if not validation.measured and not outliers[counted].any():
-            noise = _below_twins(noise, sample.values - fitted, sample.groups)
+            noise = _bounded_by_close_pairs(noise, sample.values - fitted, sample.groups)
     log_std, error, own_error = _with_posterior(validation, result, error, noise or 0.0, rng)
     error = math.hypot(error, misplaced_jumps(model, state, observations.points, probes))
     return Claims(
@@ -74,7 +76,10 @@ def claims(
 def _with_posterior(
     validation: Validation, result: Validated, error: float, noise: float, rng: np.random.Generator
 ) -> tuple[Model, float, float]:
-    """The error bars, the error with what held-out values missed, and its part that is not noise."""
+    """The log error bars, the reported error, and the part of that error that is not noise.
+
+    The `error` is raised if the posterior variance is higher over the domain than at the held-out points.
+    """
     probes, state, scale = validation.probes, result.state, result.state.scale
     usual = np.vstack([probes, validation.observations.points[: len(probes) // 2]])
     points = np.vstack([usual, tail_probes(state.domain, rng, len(probes))])
@@ -99,13 +104,14 @@ def _with_posterior(
 def _held_out_error(held: HeldOut, model: Model, train_error: float, scale: float) -> Estimate:
     """The held-out error, corrected for how much easier or harder than all rows the held-out ones are.
 
-    The final model's residuals show that. So a rare feature counts even if no held-out value fell on it.
+    It is the training error on all rows, plus the held-out rows' excess over their own training error.
+    A rare feature thus counts even if no held-out value fell on it.
     """
     if not len(held):
         return Estimate(scale, 0.0)
     value, standard_error = held.error
-    seen = rms(replace(held, predicted=model.evaluate(held.points.T)).residuals)
-    optimism = math.sqrt(max(value - seen, 0.0)) * math.sqrt(value + seen)
+    fitted = rms(replace(held, predicted=model.evaluate(held.points.T)).residuals)
+    optimism = math.sqrt(max(value - fitted, 0.0)) * math.sqrt(value + fitted)
     return Estimate(math.hypot(train_error, optimism), standard_error)
 
 
@@ -126,10 +132,10 @@ def _repeat_noise(misfits: Array, repeats: Array, size: float) -> float | None:
     return rms(deviations) * math.sqrt(len(misfits) / dof) if enough else None
 
 
-def _below_twins(noise: float, misfits: Array, groups: Array) -> float:
+def _bounded_by_close_pairs(noise: float, misfits: Array, groups: Array) -> float:
     """The noise, or the scatter within pairs of close points if that is significantly smaller."""
     differences = np.diff(misfits)[np.diff(groups) == 0]
-    if len(differences) < LEAST_TWINS:
+    if len(differences) < LEAST_PAIRS:
         return noise
     scatter = rms(differences) / math.sqrt(2)
     return scatter if scatter * math.exp(2.5 / math.sqrt(len(differences))) < noise else noise

@@ -21,7 +21,7 @@ from ttfit.tensor.linalg import Array, solve_positive
 
 # The fewest failures that can outline a region, and the most evaluations that the regression uses.
 LEAST_FAILURES, MOST_OUTCOMES = 5, 3_000
-# The prior deviation of a coefficient, by its degree. Simple shapes may have sharp edges.
+# The prior standard deviation of a coefficient, by its degree. Large ones let simple shapes have sharp edges.
 DEVIATIONS = (100.0, 100.0, 10.0, 1.0, 0.3)
 # Products are formed among this many variables, those on which failures depend most.
 MOST_INTERACTING = 5

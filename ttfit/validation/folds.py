@@ -1,4 +1,4 @@
-"""Cross-validation: fits that each leave out one fold, a fit of all values, and the model made from them."""
+"""Cross-validation: fits that each leave out one fold, and then a fit of all values."""
 
 import math
 from collections.abc import Sequence
@@ -8,24 +8,24 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtrc
 
-from ttfit.regression.als.ridge import RidgeTrain
 from ttfit.regression.committee import Committee
-from ttfit.regression.ensemble import Ensemble, has_trains, parts
+from ttfit.regression.ensemble import has_trains
 from ttfit.regression.kernel.learner import KernelLearner
-from ttfit.regression.learner import Effort, Surrogate, WarmStart
+from ttfit.regression.learner import Effort, WarmStart
 from ttfit.regression.observations import Observations
 from ttfit.regression.state import FitState
 from ttfit.tensor.linalg import Array, deviation, rms
+from ttfit.validation.final import Validated, final_model
 from ttfit.validation.held_out import HeldOut
 from ttfit.validation.stacking import stacked
 
 FOLDS = 10
-# Further folds may refit about this many values in all.
+# The folds after the first may together be fitted to about this many values.
 MOST_REFITTED = 3_000
 # Up to this size, more folds and the kernels are cheap, and they matter most.
 SMALL_SAMPLE = 2_000
-# Beyond FEW_VALUES, kernels only help if the series needs at least SCARCE degrees of freedom per value.
-FEW_VALUES, SCARCE = 400, 0.04
+# Beyond FEW_VALUES, kernels only help if the series uses at least FLEXIBLE degrees of freedom per value.
+FEW_VALUES, FLEXIBLE = 400, 0.04
 # Kernels are dropped if they have this many times the series' error on at least this many held-out groups.
 OUTDONE, LEAST_TO_COMPARE = 2.0, 20
 # A kernel cannot learn the scales of more variables than this from the values that it can afford.
@@ -36,15 +36,9 @@ FOLD_EFFORT = 0.05
 LUCK, LUCK_PER_DOF = 0.3, 12.0
 # Errors have heavy tails, so the logarithm of a mean of m squares may be too low by this much over √m.
 # With fewer squares than the second number, it may be off by far more.
-SCORE_MARGIN, LEAST_TO_PROVE = 12.0, 30
-# A fit whose score is worse by less than this is worth averaging in.
-COMPARABLE = 1.0
-# Trains in another order are written out to be averaged, if they have at most this many coefficients.
-MOST_AVERAGED = 1_000_000
-# A last fit is skipped if it would add less than this share of the values.
+SCORE_MARGIN, LEAST_FOR_BOUND = 12.0, 30
+# The fit of all values is skipped if fold 0 holds less than this share of them.
 LEAST_ADDED = 0.03
-# A fit is discarded if it differs from the others, between the points, by this many held-out errors.
-MOST_DISAGREEMENT = 2.0
 # The significance level at which far residuals count as crowded among the held-out rows.
 OVERFIT_CHANCE = 0.02
 
@@ -54,10 +48,16 @@ def effort_for(count: int, dimensions: int) -> float:
     return 3.5 * (min(max(count, 50), 60_000) / 3_000) ** 0.5 * max(1.0, dimensions / 14) + 1e-5 * count
 
 
-class Validated(NamedTuple):
-    state: FitState  # its surrogate is the weighted mean of all learners
-    series: FitState  # the fit of all values, for a later fit to continue from
+class _FirstFold(NamedTuple):
+    """The fit without fold 0, which gets the most effort, and what it shows about the learners."""
+
+    series: FitState
+    committee: Committee
     held: HeldOut
+    kernels: list[KernelLearner]  # those worth fitting to the other folds
+    # Whether the series has the lowest leave-one-out error. That estimate is optimistic for the series, so
+    # if a kernel's is lower even so, the series gets no more effort.
+    series_leads: bool
 
 
 @dataclass(frozen=True)
@@ -68,15 +68,21 @@ class Validation:
     folds: Array
     probes: Array
     keep_outliers: bool
-    runs: bool = False
+    runs: bool = False  # whether rows come in runs, which are held out whole
     measured: bool = False  # measurements are expensive, so a kernel is worth fitting to twice as many
 
     @property
     def _small(self) -> bool:
         return len(self.observations) <= SMALL_SAMPLE
 
+    @property
+    def _usable_folds(self) -> Array:
+        """If all rows are in fold 0, none can be held out."""
+        return self.folds if self.folds.any() else self.folds - 1
+
     def held_out(self, committee: Committee, rows: Array) -> HeldOut:
         """The committee's predictions of these rows (a mask). Outliers count unless the caller drops them."""
+        # Outliers are judged among these rows and the latest ones, since a few rows alone show no gap.
         judged = rows | (np.arange(len(rows)) >= len(rows) - SMALL_SAMPLE)
         outliers = _held_out_outliers(
             committee.state.weighed(self.observations[judged]).outliers, rows[judged]
@@ -112,52 +118,66 @@ class Validation:
         The first fit continues from `earlier`, which must not have seen fold 0. Further folds start from
         `origin`, which must not have seen any of the values.
         """
-        observations, folds = self.observations, self.folds if self.folds.any() else self.folds - 1
-        first = earlier.refitted(observations[folds != 0], Effort(allowed, explore))
-        kernels = self._kernels(first)
-        checked = [self._committee(first, folds != 0, kernels)]
-        held = self.held_out(checked[0], folds == 0)
-        left_out = np.array([rms(row) for row in checked[0].leave_one_out()] if kernels else [0.0])
-        if kernels and len(np.unique(held.groups)) >= LEAST_TO_COMPARE and self._kernels_lose(held, left_out):
-            kernels, held, left_out = [], held.of_members(slice(2)), np.zeros(1)
-        # The series' leave-one-out error is optimistic. If a kernel's is lower even so, the series gets no
-        # more effort.
-        series_leads = left_out[0] <= left_out.min()
-        fold_effort = allowed * FOLD_EFFORT if series_leads and has_trains(checked[0].members[0]) else 0.0
-        proven_score = (
-            _proven_score(held, observations.values, first.scale)
-            if series_leads and not self.runs
-            else np.inf
-        )
+        observations, folds = self.observations, self._usable_folds
+        first = self._first_fold(earlier.refitted(observations[folds != 0], Effort(allowed, explore)))
+        series = first.series
         if explore:
-            origin = replace(origin, scale=first.scale, warm=WarmStart(first.warm.order))
+            origin = replace(origin, scale=series.scale, warm=WarmStart(series.warm.order))
+        of_folds, held = [first.committee], first.held
         for fold in range(1, min(FOLDS, 1 + MOST_REFITTED // len(observations)) if self._small else 0):
             if not 0 < np.count_nonzero(folds == fold) < len(folds) or stacked(held).held.settled:
                 break
-            rest = observations[folds != fold]
-            other = origin.refitted(rest, Effort(fold_effort, explore))
-            # This short search may miss a structure that the first fit found. If the first's lead in score is
-            # too large to be luck, this fold continues from it. Scores say nothing about new runs.
-            missed = other.score > first.score + LUCK + LUCK_PER_DOF * first.dof / len(rest)
-            if missed and series_leads and not self.runs:
-                other = first.refitted(rest, Effort(fold_effort, explore=False))
-            elif other.score > proven_score:
-                # The first fit is far better, but too flexible to forget this fold's values if it continued.
-                # Further folds would only measure a worse model than the one that is returned.
+            other = self._further_series(first, origin, observations[folds != fold], allowed, explore)
+            if other is None:
                 break
-            checked.append(self._committee(other, folds != fold, kernels, checked[0]))
-            held += self.held_out(checked[-1], folds == fold)
+            of_folds.append(self._committee(other, folds != fold, first.kernels, first.committee))
+            held += self.held_out(of_folds[-1], folds == fold)
         if np.mean(folds == 0) < LEAST_ADDED and not self._small:
-            weighed = replace(first, weighting=first.weighed(observations))
-            return self.concluded(checked[0]._replace(state=weighed), checked, held)
-        last = first.refitted(observations, Effort(allowed / 2, explore and self._small and series_leads))
-        return self.concluded(self._committee(last, slice(None), kernels, checked[0]), checked, held)
+            last = first.committee._replace(state=replace(series, weighting=series.weighed(observations)))
+        else:
+            effort = Effort(allowed / 2, explore and self._small and first.series_leads)
+            series = series.refitted(observations, effort)
+            last = self._committee(series, slice(None), first.kernels, first.committee)
+        return self._final(last, of_folds, held)
+
+    def _first_fold(self, series: FitState) -> _FirstFold:
+        """Check the series that was fitted without fold 0, and decide whether kernels are worth fitting."""
+        kernels, in_fold = self._kernels(series), self._usable_folds == 0
+        committee = self._committee(series, ~in_fold, kernels)
+        held = self.held_out(committee, in_fold)
+        if not kernels:
+            return _FirstFold(series, committee, held, [], series_leads=True)
+        left_out = np.array([rms(row) for row in committee.leave_one_out()])
+        if len(np.unique(held.groups)) >= LEAST_TO_COMPARE and self._kernels_lose(held, left_out):
+            return _FirstFold(series, committee, held.of_members(slice(2)), [], series_leads=True)
+        return _FirstFold(series, committee, held, kernels, series_leads=left_out[0] <= left_out.min())
+
+    def _further_series(
+        self, first: _FirstFold, origin: FitState, rest: Observations, allowed: float, explore: bool
+    ) -> FitState | None:
+        """The series for a further fold, fitted to the `rest`. None if it would misrepresent the first."""
+        series = first.series
+        # Without any effort only the polynomial is fitted, which is enough if the first fit is one too.
+        beyond_polynomial = has_trains(first.committee.members[0]) or series.warm.indices
+        work = allowed * FOLD_EFFORT if first.series_leads and beyond_polynomial else 0.0
+        other = origin.refitted(rest, Effort(work, explore))
+        if self.runs or not first.series_leads:  # scores say nothing about new runs, or about the kernels
+            return other
+        # This short search may miss a structure that the first fit found. If the first's lead in score is
+        # too large to be luck, this fold continues from it.
+        if other.score > series.score + LUCK + LUCK_PER_DOF * series.dof / len(rest):
+            return series.refitted(rest, Effort(work, explore=False))
+        # The first fit may be far better, yet so flexible that a continuation would still fit this fold's
+        # values. Further folds would then only measure a worse model than the one that is returned.
+        if other.score > _score_bound(first.held, self.observations.values, series.scale):
+            return None
+        return other
 
     def _kernels(self, series: FitState) -> list[KernelLearner]:
         count = len(self.observations)
         if len(series.domain) > MOST_VARIABLES:
             return []
-        if count > FEW_VALUES and series.dof < SCARCE * count and not self.runs:
+        if count > FEW_VALUES and series.dof < FLEXIBLE * count and not self.runs:
             return []
         if self._small:
             return [KernelLearner(smooth=True), KernelLearner(smooth=False)]
@@ -176,35 +196,19 @@ class Validation:
     def continued(self, checked: Committee, held: HeldOut, allowed: float) -> Validated:
         """The fit of all values, continued from a series that the `held` values have already checked."""
         last = checked.state.refitted(self.observations, Effort(allowed / 2, explore=False))
-        return self.concluded(self._committee(last, slice(None), []), [checked], held)
+        return self._final(self._committee(last, slice(None), []), [checked], held)
 
-    def concluded(self, last: Committee, checked: list[Committee], held: HeldOut) -> Validated:
-        """The final model.
-
-        `held` are the `checked` committees' predictions; `last` was fitted to all values.
-        """
-        weights, mixed = stacked(held, last.leave_one_out() if self.runs else None)
-        fits = [last, *checked]
-        values = np.array([fit.state.predict(self.probes) for fit in fits])
-        distances = [rms(row) for row in values - np.median(values[1:], axis=0)]
-        limit = MOST_DISAGREEMENT * rms(held.shape_residuals[0])
-        agreeing = [fit for fit, distance in zip(fits, distances) if not distance > limit] or [last]
-        base = last if _compatible(last, agreeing[0]) else agreeing[0]
-        series = _mean_series(agreeing) if self._small and not self.runs else agreeing[0].members[0]
-        base = base._replace(members=[series, *base.members[1 : len(weights)]])
-        # The kernels may leave far less error than the series, and rounding must then be finer.
-        error = float(np.fmin(base.state.model_error, rms(mixed.shape_residuals) / base.state.scale / 2))
-        return Validated(
-            replace(base.mean(weights), warm=agreeing[0].state.warm, model_error=error), last.state, mixed
-        )
+    def _final(self, last: Committee, of_folds: list[Committee], held: HeldOut) -> Validated:
+        average = self._small and not self.runs
+        return final_model(last, of_folds, held, self.probes, runs=self.runs, average=average)
 
 
-def _proven_score(held: HeldOut, values: Array, scale: float) -> float:
+def _score_bound(held: HeldOut, values: Array, scale: float) -> float:
     """An upper confidence bound on the series' score, from its held-out error.
 
-    Held-out values that vary much less than all `values` have missed a rare feature, and prove nothing.
+    Held-out values that vary much less than all `values` have missed a rare feature, and give no bound.
     """
-    if len(held) < LEAST_TO_PROVE or deviation(held.observed) < deviation(values) / 2:
+    if len(held) < LEAST_FOR_BOUND or deviation(held.observed) < deviation(values) / 2:
         return np.inf
     return 2 * math.log(rms(held.residuals[0]) / scale + 1e-300) + SCORE_MARGIN / math.sqrt(len(held))
 
@@ -217,27 +221,3 @@ def _held_out_outliers(far: Array, held: Array) -> Array:
     """
     chance = bdtrc(int(np.sum(far & held)) - 1, int(far.sum()), held.mean()) if far.any() else 1.0
     return far[held] & (chance > OVERFIT_CHANCE)
-
-
-def _compatible(one: Committee, other: Committee) -> bool:
-    """Whether their members can be added up as trains."""
-    return one.state.scale == other.state.scale and all(
-        a.knots == b.knots for a, b in zip(one.state.features, other.state.features)
-    )
-
-
-def _mean_series(fits: list[Committee]) -> Surrogate:
-    """The mean of the folds' series. On few values a search's choices vary, so the mean beats each one."""
-    base, order = fits[0], fits[0].state.warm.order
-    series = [base.members[0]] + [
-        fit.members[0]
-        for fit in fits[1:]
-        if _compatible(base, fit)
-        and fit.state.score < base.state.score + COMPARABLE
-        and all(
-            part.follows(order) or part.size <= MOST_AVERAGED
-            for part in parts(fit.members[0])
-            if isinstance(part, RidgeTrain)
-        )
-    ]
-    return Ensemble(series, np.full(len(series), 1 / len(series)))

@@ -9,9 +9,10 @@ from ttfit.tensor.hashing import row_groups, row_hashes
 from ttfit.tensor.linalg import Array
 from ttfit.tensor.neighbours import nearest
 
-# Columns mark runs if, shuffled, they would have this many times as many combinations.
+# A run is a set of rows in which several columns stay constant. Columns are taken to define runs if shuffling
+# each separately would give them this many times as many distinct combinations.
 RUN_EVIDENCE = 1.5
-# A column varies within runs if the others have at most this share of the combinations.
+# A column varies within runs if leaving it out cuts the distinct combinations to at most this share.
 VARYING = 0.9
 LEAST_RUNS = 4
 # Rows nearly repeat if they are this much closer than a new point is to the nearest row.
@@ -35,7 +36,7 @@ def find_groups(domain: Domain, points: Array, used: list[int]) -> Groups:
     repeats = _repeats(domain.units(points)[numeric].T, row_groups(points[:, categories]))
     columns = _run_columns(points[:MOST_ROWS], numeric)
     runs = row_groups(points[:, columns])
-    # Numbers that only describe a category are no runs: a new category cannot be predicted at all.
+    # Columns that a category determines define no runs, since a held-out category could not be predicted.
     described = any(_count(points[:MOST_ROWS, [k, *columns]]) == len(domain[k].nodes) for k in categories)
     if not columns or described or runs.max() >= repeats.max():
         return Groups(repeats, repeats, [])
@@ -43,7 +44,7 @@ def find_groups(domain: Domain, points: Array, used: list[int]) -> Groups:
 
 
 def _joined(first: Array, second: Array) -> Array:
-    """The groups that keep together all rows that either numbering does."""
+    """The finest groups in which rows stay together if they share a number in `first` or in `second`."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -63,7 +64,7 @@ def _distinct(hashes: Array) -> int:
 
 
 def _run_columns(points: Array, numeric: list[int]) -> list[int]:
-    """Columns that determine each other. Crossed columns do not: they have every combination."""
+    """The columns whose values change together. In a factorial design none do: all combinations occur."""
     hashes = {k: row_hashes(points[:, [k]], k) for k in numeric}
     levels = {k: _distinct(column) for k, column in hashes.items()}
     hashes = {k: column for k, column in hashes.items() if 1 < levels[k] <= len(points) / RUN_EVIDENCE}

@@ -40,7 +40,7 @@ class HeldOut:
 
     @property
     def shape_residuals(self) -> Array:
-        """The residuals of the predictions without the shift, set to zero at outliers."""
+        """The residuals as if there were no outliers: without their `shift`, and zero at their rows."""
         return replace(self, predicted=self.predicted - self.shift).residuals * ~self.outliers
 
     @property
@@ -56,7 +56,7 @@ class HeldOut:
         )
 
     def reaches(self, target: float) -> bool:
-        """Whether the values show, with a margin for chance, this error or machine precision."""
+        """Whether an upper confidence bound on the error is below `target`, or at machine precision."""
         value, standard_error = self.error
         goal = max(target, PRECISION * rms(self.observed))
         return len(self) >= 10 and (value + 2 * standard_error) * (1 + 10 / len(self)) <= goal

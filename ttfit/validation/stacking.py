@@ -1,4 +1,4 @@
-"""How much to trust each member of a committee, by its held-out residuals."""
+"""Stacking: the weights of a committee's members, chosen from their held-out residuals."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from ttfit.tensor.linalg import Array, rms
 from ttfit.validation.held_out import HeldOut
 
 RESAMPLES = 40
-# Each resample also holds all values, with the total weight of this many. That steadies tiny samples.
+# A copy of all values, with the total weight of this many, is added to each resample to steady tiny samples.
 PRIOR_VALUES = 1.0
 # Where rows come in runs, errors within a measured run are scaled up by at most this factor, to the size of
 # errors on a new run.
@@ -19,7 +19,7 @@ MOST_WITHIN = 10.0
 
 class Stack(NamedTuple):
     weights: Array
-    held: HeldOut  # by weights that were chosen without the value in question
+    held: HeldOut  # each value is predicted with weights that were chosen without it (out of bag)
 
 
 def stacked(held: HeldOut, within_runs: Array | None = None) -> Stack:
@@ -49,8 +49,8 @@ def stacked(held: HeldOut, within_runs: Array | None = None) -> Stack:
     )
     weights = pruned(choices.mean(axis=0))
     # A value is predicted with the weights of the resamples that lack it.
-    lacking = (draws == 0) + 1e-9
-    out_of_bag = pruned(choices.T @ lacking / lacking.sum(axis=0))
+    absent = (draws == 0) + 1e-9
+    out_of_bag = pruned(choices.T @ absent / absent.sum(axis=0))
     unit = rms(held.observed) or 1.0
     std = unit * np.sqrt(mixed_variance(weights, held.predicted / unit, (held.std / unit) ** 2))
     predicted = np.einsum("im,im->m", out_of_bag, held.predicted)

@@ -14,9 +14,9 @@ from ttfit.tensor.neighbours import nearest
 
 # A model keeps at most this many rows, and distances are sampled at this many points.
 MOST_ROWS, PROBES = 4_096, 500
-# Rows fill a region if no more than this share of it is outside; even uniform rows leave a little.
+# Rows fill a region if at most this share of it is far from all of them, as happens even to uniform rows.
 EMPTY_SHARE = 0.05
-# A rule such as "shares sum to 100" holds to this share of a column's standard deviation, at best.
+# A constraint such as "shares sum to 100" is given a tolerance of at least this many standard deviations.
 THINNEST = 0.02
 
 
@@ -44,7 +44,7 @@ def measured_rows(domain: Domain, observations: Observations, rng: np.random.Gen
 
 
 def _metric(units: Array, independent: int) -> tuple[Array, bool]:
-    """The map that standardises columns and stretches thin directions, and whether there are such."""
+    """A matrix that standardises columns and stretches directions of low variance, and whether any exist."""
     deviations = units.std(axis=1)
     scaled = (units.T - units.mean(axis=1)) / (deviations := np.where(deviations > 1e-12, deviations, np.inf))
     variances, directions = np.linalg.eigh(scaled.T @ scaled / len(scaled) + np.diag(np.isinf(deviations)))

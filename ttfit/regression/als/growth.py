@@ -42,7 +42,7 @@ class Trial(NamedTuple):
 def with_spare_features(
     cores: Sequence[Array], features: Sequence[Features], used: Sequence[int] | None = None
 ) -> list[Array]:
-    """The cores with a few features beyond those `used`, so that the need for more can show."""
+    """The cores with a few features beyond those `used`, so that a fit can show whether more are needed."""
     return [
         resized(core, own.size if own.unordered else min(count + max(SPARE_FEATURES, count // 4), own.size))
         for core, own, count in zip(cores, features, used or [core.shape[1] for core in cores])
@@ -87,7 +87,7 @@ class Grower:
         return with_spare_features(TensorTrain(train.cores).round(ranks=ranks).cores, self._features, used)
 
     def fit_and_trim(self, cores: Sequence[Array], dof: float, first: int = 4) -> Trial:
-        """Fit and trim until the shapes hold."""
+        """Fit and trim in turn, until the cores' shapes stop changing."""
         trial = self._converge(cores, dof, first)
         for number in range(6):
             trimmed = self._trimmed(trial)

@@ -17,19 +17,18 @@ from ttfit.tensor.ordering import order_from_train
 
 # This many random starts are tried while the fit is poor.
 RANDOM_STARTS = 6
-# Scores this close are a tie, which the train's order wins: the polynomial can take any order.
+# If scores are this close, the train's order of the variables is used, since a polynomial can take any order.
 TIE = 0.02
 # A learner whose score is behind by more than this is not continued in the next fit.
 OUTDONE = 1.0
 # With this many degrees of freedom per value, trains in two orders differ enough for their mean to be better.
 SCARCE = 0.1
-# A train of at most this many coefficients is cheap to write out, and so to average with one in another
-# order.
+# To be averaged with one in another order, a train is expanded to a dense array of at most this many entries.
 MOST_REORDERED = 30_000
 
 
 class AlsLearner:
-    """It starts from the polynomial among the earlier candidates, and has to beat the best of them."""
+    """The first earlier candidate must be the polynomial, from which new trains start."""
 
     def fit(self, data: Data, earlier: Learned, effort: Effort) -> Learned:
         warm, polynomial = earlier.warm, earlier.candidates[0].surrogate
@@ -55,10 +54,12 @@ class AlsLearner:
 
 
 def _with_trains(earlier: Learned, search: "_Search") -> Learned:
+    """Add the trains as candidates, and keep the best ones as warm starts unless they are far behind."""
     data, best, warm = search.data, search.best, earlier.warm
     lead = search.rival - best.score
     order = warm.order
     if lead > -TIE:
+        # The train may hold only some of the variables. The others keep their places.
         own, ordered = set(best.train.order), iter(best.train.order)
         order = [next(ordered) if axis in own else axis for axis in order]
     usable = [
@@ -69,7 +70,7 @@ def _with_trains(earlier: Learned, search: "_Search") -> Learned:
     candidates = [*earlier.candidates, *(Candidate(t.train, t.residuals, t.score) for t in usable)]
     if not best.train.follows(order) or lead < -OUTDONE:
         return Learned(candidates, WarmStart(order, warm.terms, indices=warm.indices))
-    # A few terms may be cheaper than the rank that would hold them.
+    # A few polynomial terms may need fewer parameters than a higher rank would.
     rest = fit_polynomial(data.replaced(best.residuals), rounds=3)
     if len(rest.terms) > 1:
         candidates.append(Candidate.of(Sum([best.train, rest]), data))

@@ -30,7 +30,7 @@ def _total(values: Array) -> float:
 
 @compiled
 def first_prior(squares: Array, unit: Array) -> Array:
-    """A generous prior from the current core's squares, in which every entry could still prove itself."""
+    """A weak prior from the current core's squares, wide enough for any entry to become significant."""
     sums, prior = _margins(squares), np.empty(squares.shape)
     total = _total(sums[0]) + 1e-300
     for a, j, b in np.ndindex(squares.shape):

@@ -127,14 +127,14 @@ class RidgeTrain:
     order: Sequence[int]
     cores: list[Array]  # right-orthogonal but for the first
     lefts: list[Array]  # left-orthogonal
-    covariances: list[Array]  # of each core's changes that its right bond cannot make
+    covariances: list[Array]  # of each core, less the part that it shares with the next through their bond
     dof: float
     relevance: list[Array]  # for each feature of each core: its squared z-score
     support: list[Array]  # for each index of each bond: its squared z-score over its degrees of freedom
 
     @property
     def size(self) -> float:
-        """The number of coefficients, if the train is written out."""
+        """The number of coefficients, if the train is expanded to a dense array."""
         return entry_count([core.shape[1] for core in self.cores])
 
     def predict(self, data: Data) -> Array:
@@ -149,7 +149,7 @@ class RidgeTrain:
         return list(self.order) == [axis for axis in order if axis in own]
 
     def to_train(self, order: Sequence[int]) -> TensorTrain:
-        """An order that it does not follow needs a small `size`."""
+        """Unless it `follows` the order, it is reordered as a dense array, so its `size` must be small."""
         train, places = TensorTrain(self.cores), {axis: k for k, axis in enumerate(self.order)}
         if not self.follows(order):
             moved = train.full().transpose([places[axis] for axis in order if axis in places])

@@ -1,8 +1,9 @@
 """The train of g(t(x)), for a train t and any function g of one number.
 
-It is a TT-SVD in which each unfolding is sampled. At core k, the values at (start of point i, node, end of
-point j) cost one matrix product, because t is a train. Least squares over the starts i expresses them in the
-functions found so far, and an SVD over the ends j gives the next ones.
+It is a TT-SVD in which each unfolding is sampled. At core k, call a point's variables before k its *start*
+and those after k its *end*. The values at (start of point i, node, end of point j) cost one matrix product,
+because t is a train. Least squares over the starts i expresses them in the left functions found so far, and
+an SVD over the ends j gives the next ones.
 """
 
 import math

@@ -23,8 +23,7 @@ MOST_VALUES, MOST_DISTANCES = 400, 1e6
 
 @dataclass(frozen=True)
 class KernelLearner:
-    """The rough kernel measures distance in ranks among the data's points. It suits creases, steps and
-    skewed columns."""
+    """A smooth kernel, or a rough one on each column's rank order, for kinks, steps and skewed columns."""
 
     smooth: bool
 
@@ -40,7 +39,7 @@ class KernelLearner:
         )
 
     def parameters(self, data: Data, start: Parameters | None = None) -> Parameters:
-        """Those of the axes that are in use, learned on the last rows."""
+        """The kernel's parameters for the axes that are not ignored, learned on the last rows."""
         axes = _axes_in_use(data)
         start = start or Parameters.usual(len(axes), self.smooth)
         some = data.rows(

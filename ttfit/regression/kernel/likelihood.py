@@ -75,7 +75,7 @@ def warped(shares: Array, margins: Array) -> Array:
 
 
 def _differences(places: Array) -> Array:
-    """Between all pairs of columns (d, m), as (d, pairs): each with the m/2 after it, in a circle."""
+    """The differences (d, pairs) of all pairs of columns (d, m). Each pairs with the next m/2, cyclically."""
     count = places.shape[1]
     later = sliding_window_view(np.hstack([places, places]), count, axis=1)[:, 1 : count // 2 + 1]
     return (places[:, None] - later).reshape(len(places), count * (count // 2))[:, : count * (count - 1) // 2]
@@ -119,9 +119,8 @@ class Likelihood:
             parameters = unpacked(chosen)
             (value, slopes), (penalty, prior_slopes) = self.deviance(parameters), self._prior(parameters)
             # Per value, so that the optimiser's first step has a sensible length.
-            return (value + penalty) / count, (np.concatenate(slopes) + np.concatenate(prior_slopes))[
-                free
-            ] / count
+            gradient = np.concatenate(slopes) + np.concatenate(prior_slopes)
+            return (value + penalty) / count, gradient[free] / count
 
         options = {"maxfun": MOST_STEPS, "ftol": 0.0, "gtol": FLAT / count}
         bounds = np.c_[low, high][free]
@@ -134,12 +133,10 @@ class Likelihood:
             own - usual for own, usual in zip(parameters, Parameters.usual(len(self._places), self._smooth))
         ]
         gradients = [
-            2 * (part - part.mean()) / scatter**2 + 2 * part.mean() / doubt**2 / len(part)
-            for part, scatter, doubt in zip(offsets, (RATE_SCATTER, SHARE_SCATTER), (RATE_STD, SHARE_STD))
+            2 * (part - part.mean()) / scatter**2 + 2 * part.mean() / std**2 / len(part)
+            for part, scatter, std in zip(offsets, (RATE_SCATTER, SHARE_SCATTER), (RATE_STD, SHARE_STD))
         ]
-        gradients += [
-            2 * part / doubt**2 for part, doubt in zip(offsets[2:], (BEND_STD, MARGIN_STD, NOISE_STD))
-        ]
+        gradients += [2 * part / std**2 for part, std in zip(offsets[2:], (BEND_STD, MARGIN_STD, NOISE_STD))]
         return sum(float(part @ slope) for part, slope in zip(offsets, gradients)) / 2, gradients
 
     def deviance(self, parameters: Parameters) -> tuple[float, Parameters]:

@@ -39,7 +39,7 @@ def promising(data: Data, terms: list[Term], squares: Array, residuals: Array) -
     parents = [term for term in dict.fromkeys([(), *low, *relatives]) if len(term) < MOST_VARIABLES]
     values = TermRows(data, [*parents, *((factor,) for factor in factors)])
     weighted = (data.weights * residuals / math.sqrt(data.loss(residuals))).astype(np.float32)
-    # A few thousand points tell the lengths well enough.
+    # A few thousand points estimate the candidates' norms well enough.
     step = max(min(len(weighted), SCREENED_POINTS) // 4_000, 1)
     weights = (step * data.weights).astype(np.float32)
 
@@ -79,8 +79,7 @@ def promising(data: Data, terms: list[Term], squares: Array, residuals: Array) -
 
 def _least(matrix: Array, count: int) -> Array:
     """The flat positions of the `count` least entries, in rising order."""
-    # They lie in the `count` rows with the least minima, which is far cheaper to search if there are many
-    # rows.
+    # They lie in the `count` rows with the least minima, so only those rows are searched.
     rows = np.argsort(matrix.min(axis=1), kind="stable")[:count]
     entries = matrix[rows].ravel()
     least = np.argpartition(entries, min(count, len(entries) - 1))[:count]

@@ -33,9 +33,7 @@ def can_pursue(data: Data) -> bool:
     """Whether there are enough variables for projection pursuit, and enough values."""
     if len(data.features) < MANY_VARIABLES:
         return False
-    return np.count_nonzero(data.weights[_usable_rows(data)]) >= LEAST_VALUES_PER_TERM * len(
-        additive_terms(data)
-    )
+    return data.rows(_usable_rows(data)).count >= LEAST_VALUES_PER_TERM * len(additive_terms(data))
 
 
 class PursuitLearner:
