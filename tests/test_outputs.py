@@ -70,7 +70,7 @@ def test_named_complex_and_failed_outputs_keep_their_form(solver, budget):
     assert np.allclose(fit.model["z"](POINTS), truth["z"], atol=1e-6)
     assert fit.integral.value["z"] == pytest.approx(0.5 + 0.5j) and fit.holdout_error["sum"] < 1e-6
     assert ttfit.sobol(fit).first["z"] == pytest.approx([6 / 10, 3 / 10])
-    assert "never has a missing value" in fit.stop
+    assert "no model of never" in fit.stop and fit.poor and fit.history[-1].holdout_error is None
     with pytest.raises(ttfit.InputError, match="never had a value"):
         fit.model["never"]
 

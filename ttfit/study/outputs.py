@@ -113,36 +113,41 @@ def _concluded(model: Outputs, matrix: Array, errors: Array, tolerance: Toleranc
             f"The least accurate output is {layout.labels[shares.argmax()]}: its held-out error is"
             f" {shares.max():.2g} times its standard deviation."
         )
-    working, poor = np.isfinite(matrix).any(axis=1), []
+    working, poor, absent = np.isfinite(matrix).any(axis=1), [], []
     for output, place in zip(layout, layout.places):
         name = output.name or "the output"
-        if gaps := int(np.isnan(matrix[working, place]).any(axis=1).sum()):
+        if not np.isfinite(matrix[:, place]).any():
+            absent.append(name)
+        elif gaps := int(np.isnan(matrix[working, place]).any(axis=1).sum()):
             length = f", or another length than {output.length:,}" if output.length else ""
             sentences.append(f"At {gaps:,} of {working.sum():,} points, {name} has a missing value{length}.")
         if np.nansum(held[place] ** 2) > POOR_SHARE**2 * np.sum(spreads[place] ** 2) and varies[place].any():
             poor.append(name)
+    complaints = [f"There is no model of {', '.join(absent)}, which never had a value."] * bool(absent)
     if poor:
-        sentences.append(
+        complaints.append(
             f"The model of {', '.join(poor)} is poor: its error is over half the standard deviation."
         )
-        warnings.warn(sentences[-1], PoorFitWarning, stacklevel=callers_level())
+    if complaints:
+        sentences += complaints
+        warnings.warn(" ".join(complaints), PoorFitWarning, stacklevel=callers_level())
     stop, reason = " ".join(sentences), "tolerance" if tolerance.requested and not missed else "budget"
     worst = {key: float(np.fmax.reduce(row)) for key, row in zip(ERRORS, errors)}
     step = Step(
         int(working.sum()),
         max(model.ranks),
         worst["train_error"],
-        worst["holdout_error"],
+        None if absent else worst["holdout_error"],
         noise=worst["noise"],
     )
-    record = {"errors": dict(zip(ERRORS, errors.tolist())), "stop": stop, "poor": bool(poor)}
+    record = {"errors": dict(zip(ERRORS, errors.tolist())), "stop": stop, "poor": bool(complaints)}
     return OutputsFit(
         model.noted(record),
         step.evaluations,
         true_error=None,
         stop=stop,
         reason=reason,
-        poor=bool(poor),
+        poor=bool(complaints),
         missed=missed,
         seconds=0.0,
         history=(step,),

@@ -27,7 +27,7 @@ def verdict(claims: Claims, checks: int, size: float, unit: str) -> tuple[str, s
     if claims.noise is None:
         return (
             "budget",
-            f"The model's error is about {claims.error:.2g}, with any noise. More {unit} should lower it.",
+            f"The model's error is about {claims.error:.2g}, including any noise. More {unit} should lower it.",
         )
     return "budget", f"{own} More {unit} should lower it."
 

@@ -208,9 +208,10 @@ def _score_bound(held: HeldOut, values: Array, scale: float) -> float:
 
     Held-out values that vary much less than all `values` have missed a rare feature, and give no bound.
     """
-    if len(held) < LEAST_FOR_BOUND or deviation(held.observed) < deviation(values) / 2:
+    count = len(np.unique(held.groups))
+    if count < LEAST_FOR_BOUND or deviation(held.observed) < deviation(values) / 2:
         return np.inf
-    return 2 * math.log(rms(held.residuals[0]) / scale + 1e-300) + SCORE_MARGIN / math.sqrt(len(held))
+    return 2 * math.log(rms(held.residuals[0]) / scale + 1e-300) + SCORE_MARGIN / math.sqrt(count)
 
 
 def _held_out_outliers(far: Array, held: Array) -> Array:
