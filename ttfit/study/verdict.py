@@ -25,10 +25,7 @@ def verdict(claims: Claims, checks: int, size: float, unit: str) -> tuple[str, s
     if claims.own_error < MOSTLY_NOISE * (claims.noise or 0.0):
         return "budget", f"The held-out error is mostly noise. {own} Four times the {unit} would halve that."
     if claims.noise is None:
-        return (
-            "budget",
-            f"The model's error is about {claims.error:.2g}, including any noise. More {unit} should lower it.",
-        )
+        own = f"The model's error is about {claims.error:.2g}, including any noise."
     return "budget", f"{own} More {unit} should lower it."
 
 
