@@ -13,7 +13,7 @@ from statistics import median
 import numpy as np
 
 from ttfit.regression.data import Data
-from ttfit.regression.learner import Term
+from ttfit.regression.learner import MANY_VARIABLES, Term
 from ttfit.tensor.linalg import Array
 
 Kind = tuple[int, ...]
@@ -43,7 +43,10 @@ def thresholds(data: Data, chosen: Sequence[Term], squares: Array, terms: Sequen
     needed = np.maximum(
         np.array([by_kind[kind] for kind in kinds]) + np.where(absent, 1.5 * absent, -2.0), 4.0
     )
-    # The scores are t statistics. Their tails are heavy where few values are left to measure the noise.
+    if len(data.features) < MANY_VARIABLES:
+        return needed
+    # The scores are t statistics, whose tails are heavy if few values are left to measure the noise. Among so
+    # many candidates, chance terms would pass. With few variables, this correction loses more real ones.
     spare = max(data.count - len(chosen), 1)
     return spare * np.expm1(np.minimum(needed / spare, 50))
 
