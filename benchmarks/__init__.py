@@ -1,1 +1,1 @@
-"""Measurements against peers and targets. `make bench` runs them; docs/benchmarks.md holds the results."""
+"""Measurements against peers. `make bench` runs them; docs/benchmarks.md holds the results."""

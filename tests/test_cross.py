@@ -6,6 +6,9 @@ from hypothesis import strategies as st
 import ttfit
 from tests.conftest import Counting, cube, fresh_error, index_axes, lookup, noisy, random_train, rms
 from ttfit.functions.noise import shares
+from ttfit.model.domain import Domain
+from ttfit.tt_cross.candidate import Candidate
+from ttfit.tt_cross.grid import Grid
 
 PAPER = cube(20, 41, -2, 2)
 SOLVERS = {
@@ -149,3 +152,12 @@ def test_a_given_degree_is_checked_between_the_nodes():
 def test_a_wrong_shape_is_told_the_right_one():
     with pytest.raises(ttfit.InputError, match=r"expected shape \(200,\)"):
         ttfit.cross(lambda x: x.T, cube(5, 9))
+
+
+def test_importance_weights_of_draws_from_a_train_give_its_dense_moments():
+    rng = np.random.default_rng(0)
+    train = ttfit.TensorTrain(rng.normal(size=shape) ** 3 for shape in [(1, 7, 3), (3, 7, 3), (3, 7, 1)])
+    grid = Grid(Domain([ttfit.Axis(range=(0, 1), points=7)] * 3))
+    indices, weights = Candidate(grid, train).sample(0.0, rng, 20_000)
+    assert weights.mean() == pytest.approx(1, rel=0.03)
+    assert np.mean(weights * train.at(indices) ** 2) == pytest.approx(np.mean(train.full() ** 2), rel=0.03)

@@ -12,10 +12,6 @@ from ttfit.tensor.threads import chunks
 from ttfit.tensor.train import TensorTrain
 from ttfit.tt_cross.grid import Grid
 
-# Checks are drawn from these powers of the squared model: 0 is uniform, 0.25 stresses the tails, 0.5 suits
-# the integral and 1 the root mean square.
-POWERS = np.array([0, 0.25, 0.5, 1])
-
 
 class Candidate:
     """A train of `values` at the grid's nodes, and with adaptive axes, the `model` between them."""
@@ -59,26 +55,24 @@ class Candidate:
         """Entries drawn where the model is far from `about`, and their importance weights.
 
         Each variable in turn is drawn from a power of its conditional density under (model − about)². The
-        weights are those of the equal mixture of all `POWERS`. That includes the uniform density, so no
+        weights are those of the equal mixture of all the powers. That includes the uniform density, so no
         weight exceeds the number of powers.
         """
+        from ttfit.tt_cross.kernels import POWERS, draw_cells
+
         values, cells = self._cells
         cores = gauge.right_orthogonal((values - about).weighted(cells).cores)[0]
         order = self._model.order if self._model else range(len(cores))
-        shares, logs = np.empty((count, len(cores))), np.zeros((len(POWERS), count))
+        shares, logs = np.empty((count, len(cores))), np.zeros((POWERS, count))
         for part in chunks(count, max(2**21 // max(core[0].size for core in cores), 1)):
-            rows = np.arange(part.stop - part.start)
-            state, power = np.ones((len(rows), 1)), (rows + part.start) % len(POWERS)
+            size = part.stop - part.start
+            state = np.ones((size, 1))
             for k, core, widths in zip(order, cores, cells):
-                opened = gauge.from_left(state, core)
-                heights = np.einsum("mnr,mnr->mn", opened, opened) / widths + 1e-300
-                heights = heights ** POWERS[:, None, None]
-                heights /= (heights @ widths)[:, :, None]
-                below = np.cumsum(heights[power, rows] * widths, axis=1) < rng.random((len(rows), 1))
-                picks = np.minimum(below.sum(axis=1), len(widths) - 1)
-                logs[:, part] += np.log(heights[:, rows, picks] + 1e-300)
-                shares[part, k] = np.cumsum(widths)[picks] - widths[picks] * rng.random(len(rows))
-                state = opened[rows, picks]
+                picks, densities, state = draw_cells(
+                    state, core.transpose(0, 2, 1).copy(), widths, rng.random(size), part.start
+                )
+                logs[:, part] += np.log(densities + 1e-300)
+                shares[part, k] = np.cumsum(widths)[picks] - widths[picks] * rng.random(size)
                 state /= np.abs(state).max(axis=1, keepdims=True) + 1e-300
-        weights = np.exp(math.log(len(POWERS)) - np.logaddexp.reduce(logs, axis=0))
+        weights = np.exp(math.log(POWERS) - np.logaddexp.reduce(logs, axis=0))
         return self.grid.indices_at(np.clip(shares, 0, 1)), weights
