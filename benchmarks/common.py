@@ -68,6 +68,12 @@ def process(
     return Usage(seconds, megabytes, done.stdout)
 
 
+def write_table(path: Path, x: Array, y: Array) -> None:
+    """A CSV file with the columns x1, x2, ... and y."""
+    header = ",".join([*(f"x{k + 1}" for k in range(x.shape[1])), "y"])
+    np.savetxt(path, np.c_[x, y], "%.6g", ",", header=header, comments="")
+
+
 def rounded(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     return lambda x: np.round(function(x))
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import stats
 
 import ttfit
-from benchmarks.common import SEEDS, TTFIT, Problem, Row, process, timed
+from benchmarks.common import SEEDS, TTFIT, Problem, Row, process, timed, write_table
 from benchmarks.sizes import Task
 from ttfit.tensor.linalg import Array
 
@@ -120,17 +120,12 @@ def _cell(seconds: float, size: tuple[int, ...]) -> str:
     return f"{seconds:.2g} s ({', '.join(f'{number:,}' for number in size)})"
 
 
-def _write_table(path: Path, x: Array) -> None:
-    header = ",".join([*(f"x{k + 1}" for k in range(x.shape[1])), "y"])
-    np.savetxt(path, np.c_[x, measured(x)], "%.6g", ",", header=header, comments="")
-
-
 def _command_seconds(line: str, size: tuple[int, ...]) -> float:
     dimensions, count = (*size, 10)[:2]
     with TemporaryDirectory() as name:
         for job, text in CONFIGS.items():
             (Path(name) / f"{job}.yaml").write_text(text.format(dimensions, module=__file__))
-        _write_table(Path(name) / "rows.csv", rows_of(dimensions, count))
+        write_table(Path(name) / "rows.csv", x := rows_of(dimensions, count), measured(x))
         return process([TTFIT, *line.format(*size).split()], name, PYTHONPATH=str(ROOT)).seconds
 
 

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import ttfit
-from benchmarks.common import TTFIT, Row, process, timed
+from benchmarks.common import TTFIT, Row, process, timed, write_table
 from benchmarks.sizes import (
     JOBS,
     SIZES,
@@ -55,8 +55,7 @@ def prepare(folder: Path, size: Size) -> None:
     """A config, a table whose target depends on 8 of its columns, a model of them all, and a store."""
     (folder / "c.yaml").write_text(CONFIG.format(size, fibers=fibers_of(size)))
     x = points_of(size, 40_000 if size.data < 1 else 100_000)
-    header = ",".join([*(f"x{k + 1}" for k in range(size.dimensions)), "y"])
-    np.savetxt(folder / "rows.csv", np.c_[x, noisy_wave(x[:, :8])], "%.6g", ",", header=header, comments="")
+    write_table(folder / "rows.csv", x, noisy_wave(x[:, :8]))
     model = model_of(size)
     model.save(folder / "model.npz")
     ttfit.sampled_error(model, noisy_wave, points=len(x), store=folder / "store.sqlite")

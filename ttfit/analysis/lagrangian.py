@@ -2,7 +2,7 @@
 
 Each round minimises f(x) + Σ max(λ − ρ c(x), 0)² / 2ρ by L-BFGS-B, and then sets λ to max(λ − ρ c(x), 0). The
 penalty ρ grows while the violation falls too slowly (Nocedal and Wright, Numerical Optimization, chapter 17).
-Unlike sequential quadratic programming it needs no dense matrix, so it suits thousands of variables.
+Unlike sequential quadratic programming it solves no dense system, so it suits thousands of variables.
 """
 
 from collections.abc import Callable
